@@ -1,0 +1,3 @@
+//! The `rekind` command.
+
+fn main() {}

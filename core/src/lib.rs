@@ -1,0 +1,1 @@
+//! Kubernetes clusters made of containers.

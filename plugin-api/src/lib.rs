@@ -1,0 +1,18 @@
+//! The interface between rekind and a container engine.
+//!
+//! A provider knows containers, images and networks, and nothing of Kubernetes. It implements
+//! [`Provider`], whose requests and replies are in [`message`].
+
+mod call;
+mod error;
+pub mod message;
+pub mod process;
+mod provider;
+mod stream;
+
+pub use async_trait::async_trait;
+
+pub use call::{Call, Event, Events};
+pub use error::{Error, ErrorKind, Result};
+pub use provider::{Provider, Remote, Transport};
+pub use stream::{Input, Output, pipe};

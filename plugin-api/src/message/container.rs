@@ -1,0 +1,145 @@
+use std::collections::BTreeMap;
+
+use super::{Attachment, Port};
+
+messages! {
+    /// What a container should be. The provider finds the engine settings that give it.
+    pub struct ContainerSpec {
+        /// Its name, which is also its host name.
+        pub name: String,
+        /// The image, by the name under which `image.inspect` found it.
+        pub image: String,
+        /// Unless empty, this replaces the image's entrypoint and arguments.
+        pub command: Vec<String>,
+        /// Its labels.
+        pub labels: BTreeMap<String, String>,
+        /// Its environment. The engine must add no proxy settings of its own.
+        pub env: BTreeMap<String, String>,
+        /// Whether it runs an init system and containers of its own. It then needs every
+        /// privilege, a writable cgroup namespace, no process limit, no init shim, a terminal,
+        /// FUSE, the kernel's modules and the block device behind its volumes.
+        pub system: bool,
+        /// Whether the engine should start it again after a reboot, if it can.
+        pub restart: bool,
+        /// Paths at which an empty tmpfs is mounted.
+        pub tmpfs: Vec<String>,
+        /// Volumes that live and die with it, and allow programs, devices and setuid.
+        pub volumes: Vec<Volume>,
+        /// Paths of the engine's machine that are mounted in it.
+        pub mounts: Vec<Mount>,
+        /// Its network. None asks for the engine's default one.
+        pub network: Option<Attachment>,
+        /// Its published ports.
+        pub ports: Vec<Port>,
+        /// Kernel settings of its network namespace.
+        pub sysctls: BTreeMap<String, String>,
+    }
+
+    /// A volume that belongs to one container.
+    pub struct Volume {
+        /// Where it is mounted.
+        pub target: String,
+        /// Whether the engine may spare itself filling it with what the image has at `target`.
+        pub may_be_empty: bool,
+    }
+
+    /// A bind mount.
+    pub struct Mount {
+        /// An absolute path on the engine's machine.
+        pub source: String,
+        /// The path in the container.
+        pub target: String,
+        /// Whether writing is refused.
+        pub read_only: bool,
+        /// Whether the source gets the container's private SELinux label.
+        pub relabel: bool,
+        /// Which way mounts below it spread.
+        pub propagation: Propagation,
+    }
+
+    /// Asks for a container to stop.
+    pub struct Stop {
+        /// The container.
+        pub name: String,
+        /// How long it has between its image's stop signal and being killed.
+        pub grace_seconds: u32,
+    }
+
+    /// Selects containers.
+    pub struct Filter {
+        /// A label that they must have.
+        pub label: String,
+        /// The value that it must have, if it matters.
+        pub value: Option<String>,
+    }
+
+    /// The containers that a filter selects.
+    pub struct Containers {
+        /// In any order.
+        pub containers: Vec<Container>,
+    }
+
+    /// A container, as listed.
+    pub struct Container {
+        /// Its name, with no leading slash.
+        pub name: String,
+        /// Its labels.
+        pub labels: BTreeMap<String, String>,
+        /// Its state.
+        pub state: State,
+    }
+
+    /// A container, as inspected.
+    pub struct ContainerDetails {
+        /// Its state.
+        pub state: State,
+        /// The status with which it last exited, if it is stopped.
+        pub exit_code: Option<i32>,
+        /// The networks that it is on while it runs.
+        pub networks: Vec<Attachment>,
+        /// Its published ports while it runs, as the user reaches them.
+        pub ports: Vec<Port>,
+        /// The engine's own account of it, for bug reports.
+        pub report: serde_json::Value,
+    }
+
+    /// Asks for a command to be run, as the container's user and with its environment.
+    pub struct Exec {
+        /// The container.
+        pub container: String,
+        /// The program and its arguments.
+        pub command: Vec<String>,
+    }
+
+    /// How a command ended.
+    pub struct Exit {
+        /// Its exit status.
+        pub code: i32,
+    }
+}
+
+keywords! {
+    /// Which way mounts spread across a bind mount.
+    pub enum Propagation {
+        /// Neither.
+        #[default]
+        Private,
+        /// From the host into the container.
+        Slave,
+        /// Both.
+        Shared,
+    }
+
+    /// Whether a container runs.
+    #[non_exhaustive]
+    pub enum State {
+        /// It is running.
+        Running,
+        /// It has exited, or was never started.
+        Stopped,
+        /// Anything else: paused, restarting, being removed.
+        #[default]
+        #[serde(other)]
+        Other,
+    }
+}

@@ -1,0 +1,61 @@
+//! Requests and replies.
+//!
+//! On the wire each is a JSON object. A missing field has its default, and an unknown one is
+//! ignored. Later protocol versions add fields, so end every struct expression with
+//! `..Default::default()` and every pattern with `..`.
+
+/// Declares structs with what every message has in common.
+macro_rules! messages {
+    ($($item:item)*) => {$(
+        #[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+        #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+        #[serde(default)]
+        $item
+    )*};
+}
+
+/// Declares enums that are a string on the wire.
+macro_rules! keywords {
+    ($($item:item)*) => {$(
+        #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+        #[derive(serde::Serialize, serde::Deserialize)]
+        #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+        #[serde(rename_all = "snake_case")]
+        $item
+    )*};
+}
+
+mod container;
+mod engine;
+mod image;
+mod network;
+
+pub use container::*;
+pub use engine::*;
+pub use image::*;
+pub use network::*;
+
+/// What a provider can do beyond the required methods, as listed in its manifest.
+pub mod capability {
+    /// It has `container.commit`.
+    pub const COMMIT: &str = "commit";
+    /// Several containers may be created and started at the same time.
+    pub const PARALLEL_START: &str = "parallel-start";
+}
+
+messages! {
+    /// A request or reply with nothing to say.
+    pub struct Empty {}
+
+    /// Names the container, image or network that a method acts on.
+    pub struct Named {
+        /// The name.
+        pub name: String,
+    }
+}
+
+impl From<&str> for Named {
+    fn from(name: &str) -> Self {
+        Self { name: name.into() }
+    }
+}

@@ -1,0 +1,68 @@
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+messages! {
+    /// Asks for a bridge network with a route out. The provider chooses its IPv4 subnet.
+    pub struct NetworkSpec {
+        /// The network's name.
+        pub name: String,
+        /// IPv6 subnets, of which the first free one is used. Where the engine's machine has no
+        /// IPv6, the network is made without.
+        pub ipv6_subnets: Vec<String>,
+    }
+
+    /// A network as it is.
+    pub struct Network {
+        /// Its subnets, in CIDR notation.
+        pub subnets: Vec<String>,
+        /// The addresses that gateways and containers hold now.
+        pub used_addresses: Vec<IpAddr>,
+        /// Whether a container may ask for a particular address.
+        pub fixed_addresses: bool,
+    }
+
+    /// A container's place on a network.
+    pub struct Attachment {
+        /// The network's name.
+        pub network: String,
+        /// Its IPv4 address. In a request, none leaves the choice to the engine.
+        pub ipv4: Option<Ipv4Addr>,
+        /// Its IPv6 address, likewise.
+        pub ipv6: Option<Ipv6Addr>,
+    }
+
+    /// A container's port, published on the host.
+    pub struct Port {
+        /// The host's address. None stands for all of them.
+        pub host_address: Option<IpAddr>,
+        /// The host's port. In a request, 0 leaves the choice to the provider.
+        pub host_port: u16,
+        /// The container's port.
+        pub container_port: u16,
+        /// The protocol.
+        pub protocol: Protocol,
+    }
+}
+
+keywords! {
+    /// A transport protocol.
+    pub enum Protocol {
+        /// TCP.
+        #[default]
+        Tcp,
+        /// UDP.
+        Udp,
+        /// SCTP.
+        Sctp,
+    }
+}
+
+impl Protocol {
+    /// The name in lower case, as engines write it.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Tcp => "tcp",
+            Self::Udp => "udp",
+            Self::Sctp => "sctp",
+        }
+    }
+}

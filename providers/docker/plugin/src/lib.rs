@@ -1,0 +1,1 @@
+//! The docker provider as a library that rekind loads.

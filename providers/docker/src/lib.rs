@@ -1,0 +1,1 @@
+//! rekind's provider for docker.

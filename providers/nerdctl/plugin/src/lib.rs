@@ -1,0 +1,1 @@
+//! The nerdctl provider as a library that rekind loads.

@@ -1,0 +1,1 @@
+//! The podman provider as a library that rekind loads.

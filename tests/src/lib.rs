@@ -1,0 +1,1 @@
+//! Drives the testbed from end-to-end tests.
