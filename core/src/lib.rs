@@ -1,1 +1,37 @@
 //! Kubernetes clusters made of containers.
+//!
+//! Data goes one way: a [`config`] is validated, planned, and carried out by calls to an
+//! [`Engine`], which a [`plugin`] provides. What happens on the way goes to a [`Reporter`].
+
+mod cluster;
+
+pub mod config;
+
+pub mod conformance;
+
+mod containerd;
+
+mod engine;
+
+mod error;
+
+pub mod image;
+
+mod kubeadm;
+
+pub mod kubeconfig;
+
+pub mod node_image;
+
+pub mod plugin;
+
+mod report;
+
+mod version;
+
+pub use cluster::{Cluster, Node, NodeRole};
+pub use engine::Engine;
+pub use error::{Error, Evidence, Result};
+pub use rekind_plugin_api::Provider;
+pub use report::{Event, Reporter, Step};
+pub use version::KubernetesVersion;

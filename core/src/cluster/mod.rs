@@ -1,0 +1,122 @@
+//! Clusters that exist. The engine is the database: they are found by their containers' labels.
+
+pub(crate) mod labels;
+
+use std::collections::BTreeMap;
+
+use rekind_plugin_api::message::{Container, State};
+
+use crate::{Engine, Result};
+
+/// A cluster that rekind or kind made.
+#[derive(Clone)]
+pub struct Cluster {
+    name: String,
+    engine: Engine,
+    nodes: Vec<Node>,
+}
+
+/// One of a cluster's containers.
+#[derive(Debug, Clone)]
+pub struct Node {
+    name: String,
+    role: NodeRole,
+    running: bool,
+    labels: BTreeMap<String, String>,
+}
+
+/// What a container is to its cluster.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum NodeRole {
+    /// It runs the Kubernetes API.
+    ControlPlane,
+    /// It runs only workloads.
+    Worker,
+    /// It stands in front of several control planes.
+    LoadBalancer,
+    /// It has a role that this release does not know.
+    Other,
+}
+
+impl Engine {
+    /// The engine's clusters, sorted by name.
+    pub async fn clusters(&self) -> Result<Vec<Cluster>> {
+        Ok(self.group(self.containers(labels::CLUSTER, None).await?))
+    }
+
+    /// The cluster of that name, if the engine has one.
+    pub async fn cluster(&self, name: &str) -> Result<Option<Cluster>> {
+        let clusters = self.group(self.containers(labels::CLUSTER, Some(name)).await?);
+        Ok(clusters.into_iter().find(|cluster| cluster.name == name))
+    }
+
+    fn group(&self, mut containers: Vec<Container>) -> Vec<Cluster> {
+        containers.sort_by(|a, b| a.name.cmp(&b.name));
+        let mut clusters = BTreeMap::<String, Vec<Node>>::new();
+        for container in containers {
+            if let Some(cluster) = container.labels.get(labels::CLUSTER) {
+                clusters.entry(cluster.clone()).or_default().push(container.into());
+            }
+        }
+        let cluster = |(name, nodes)| Cluster { name, engine: self.clone(), nodes };
+        clusters.into_iter().map(cluster).collect()
+    }
+}
+
+impl Cluster {
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The engine that holds it.
+    pub fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
+    /// Its containers, sorted by name. The load balancer is one of them.
+    pub fn nodes(&self) -> &[Node] {
+        &self.nodes
+    }
+
+    /// Its control planes and workers.
+    pub(crate) fn kubernetes_nodes(&self) -> impl Iterator<Item = &Node> {
+        let runs_kubelet = |node: &&Node| matches!(node.role, NodeRole::ControlPlane | NodeRole::Worker);
+        self.nodes.iter().filter(runs_kubelet)
+    }
+
+    pub(crate) fn nodes_with(&self, role: NodeRole) -> impl Iterator<Item = &Node> {
+        self.nodes.iter().filter(move |node| node.role == role)
+    }
+}
+
+impl Node {
+    /// The container's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Its role.
+    pub fn role(&self) -> NodeRole {
+        self.role
+    }
+
+    /// Whether it was running when it was listed.
+    pub fn is_running(&self) -> bool {
+        self.running
+    }
+}
+
+impl From<Container> for Node {
+    fn from(container: Container) -> Self {
+        let role = match container.labels.get(labels::ROLE).map(String::as_str) {
+            Some(labels::CONTROL_PLANE) => NodeRole::ControlPlane,
+            Some(labels::WORKER) => NodeRole::Worker,
+            Some(labels::LOAD_BALANCER) => NodeRole::LoadBalancer,
+            _ => NodeRole::Other,
+        };
+        let running = container.state == State::Running;
+        Self { name: container.name, role, running, labels: container.labels }
+    }
+}

@@ -1,0 +1,139 @@
+//! A configuration that has been read, defaulted and validated.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use rekind_plugin_api::message::{Mount, Protocol};
+
+/// A valid cluster configuration, with every default filled in.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Config {
+    pub(crate) name: String,
+    /// In the file's order. At least one is a control plane.
+    pub(crate) nodes: Vec<NodeConfig>,
+    pub(crate) networking: Networking,
+    pub(crate) feature_gates: BTreeMap<String, bool>,
+    pub(crate) runtime_config: BTreeMap<String, String>,
+    pub(crate) kubeadm_patches: KubeadmPatches,
+    pub(crate) containerd_patches: ContainerdPatches,
+    pub(crate) settings: Settings,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct NodeConfig {
+    /// The container's name, which is the host name and the Node's name too.
+    pub name: String,
+    pub role: Role,
+    pub image: String,
+    pub labels: BTreeMap<String, String>,
+    /// With sources made absolute.
+    pub mounts: Vec<Mount>,
+    pub ports: Vec<PortMapping>,
+    pub kubeadm_patches: KubeadmPatches,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    ControlPlane,
+    Worker,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct PortMapping {
+    /// The wildcard of the cluster's family, where the file gave none.
+    pub listen_address: IpAddr,
+    pub host_port: HostPort,
+    pub container_port: u16,
+    pub protocol: Protocol,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum HostPort {
+    /// `0`: rekind finds a free one, which then stays.
+    Free,
+    /// `-1`: the engine chooses, perhaps anew at each start.
+    Engine,
+    Fixed(u16),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Networking {
+    pub family: IpFamily,
+    pub api_address: IpAddr,
+    pub api_port: HostPort,
+    /// One for each of the cluster's families, in the file's order.
+    pub pod_subnets: Vec<IpNet>,
+    pub service_subnets: Vec<IpNet>,
+    pub proxy_mode: ProxyMode,
+    pub default_cni: bool,
+    /// None keeps the engine's search list.
+    pub dns_search: Option<Vec<String>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum IpFamily {
+    Ipv4,
+    Ipv6,
+    Dual,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ProxyMode {
+    Iptables,
+    Ipvs,
+    Nftables,
+    None,
+}
+
+/// Patches as the user wrote them. Their syntax has been checked.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct KubeadmPatches {
+    pub merge: Vec<String>,
+    pub json: Vec<TargetedPatch>,
+}
+
+/// A JSON 6902 patch, and the document that it is for.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct TargetedPatch {
+    pub group: String,
+    pub version: String,
+    pub kind: String,
+    pub patch: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct ContainerdPatches {
+    pub merge: Vec<String>,
+    pub json: Vec<String>,
+}
+
+/// What kind's schema has no field for, from rekind's own document in the same file.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Settings {
+    /// Use kubeadm's v1beta4 from Kubernetes 1.31, and not only from 1.36.
+    pub prefer_v1beta4: bool,
+    /// Replaces Envoy's image in front of several control planes.
+    pub load_balancer_image: Option<String>,
+}
+
+impl Config {
+    /// The cluster's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(crate) fn control_planes(&self) -> impl Iterator<Item = &NodeConfig> {
+        self.nodes.iter().filter(|node| node.role == Role::ControlPlane)
+    }
+
+    /// The load balancer's container, which exists with two or more control planes.
+    pub(crate) fn load_balancer_name(&self) -> Option<String> {
+        (self.control_planes().count() > 1).then(|| format!("{}-external-load-balancer", self.name))
+    }
+
+    /// The container at which the nodes reach the API.
+    pub(crate) fn endpoint_name(&self) -> String {
+        self.load_balancer_name().unwrap_or_else(|| format!("{}-control-plane", self.name))
+    }
+}

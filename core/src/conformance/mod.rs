@@ -1,0 +1,1 @@
+//! Checks a provider against the protocol, on its live engine.

@@ -1,0 +1,127 @@
+//! A container engine, as the rest of core uses it: with time limits, and with its events reported.
+
+mod exec;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rekind_plugin_api::message::{Container, ContainerDetails, Empty, EngineInfo, Filter, Image};
+use rekind_plugin_api::{Call, ErrorKind, Provider};
+use tokio::sync::OnceCell;
+
+pub(crate) use exec::{capture, last_lines};
+
+use crate::error::Context;
+use crate::{Error, Reporter, Result};
+
+/// The longest that an engine may take over a call that moves no image.
+/// Under emulation, starting a container takes a minute.
+const CALL_LIMIT: Duration = Duration::from_secs(300);
+
+/// A container engine, reached through its provider.
+#[derive(Clone)]
+pub struct Engine {
+    name: Arc<str>,
+    capabilities: Arc<[String]>,
+    provider: Arc<dyn Provider>,
+    info: Arc<OnceCell<EngineInfo>>,
+    reporter: Reporter,
+}
+
+impl Engine {
+    pub(crate) fn new(
+        name: &str,
+        capabilities: &[String],
+        provider: Arc<dyn Provider>,
+        reporter: Reporter,
+    ) -> Self {
+        let (name, capabilities) = (name.into(), capabilities.into());
+        Self { name, capabilities, provider, info: Arc::default(), reporter }
+    }
+
+    /// The provider's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(crate) fn can(&self, capability: &str) -> bool {
+        self.capabilities.iter().any(|own| own == capability)
+    }
+
+    pub(crate) fn provider(&self) -> &dyn Provider {
+        &*self.provider
+    }
+
+    pub(crate) fn reporter(&self) -> &Reporter {
+        &self.reporter
+    }
+
+    /// A call with no streams, whose events are reported.
+    pub(crate) fn call(&self) -> Call {
+        Call { events: self.reporter.provider_events(), ..Call::default() }
+    }
+
+    /// Waits for a call that moves no image, but not for ever.
+    pub(crate) async fn limited<T>(
+        &self,
+        call: impl Future<Output = rekind_plugin_api::Result<T>>,
+    ) -> Result<T> {
+        match tokio::time::timeout(CALL_LIMIT, call).await {
+            Ok(result) => Ok(result?),
+            Err(_) => Err(Error::new(format!("{} gave no answer in {CALL_LIMIT:?}", self.name))
+                .with_hint("restart the engine, then try again")),
+        }
+    }
+
+    /// Facts about the engine, which is asked once.
+    pub(crate) async fn info(&self) -> Result<&EngineInfo> {
+        let ask = || self.limited(self.provider.info(Empty {}, self.call()));
+        self.info.get_or_try_init(ask).await.context(format!("cannot ask {} about itself", self.name))
+    }
+
+    /// The image of that name, if the engine has it.
+    pub(crate) async fn image(&self, name: &str) -> Result<Option<Image>> {
+        found(self.limited(self.provider.inspect_image(name.into(), self.call())).await)
+            .context(format!("cannot inspect image {name:?}"))
+    }
+
+    pub(crate) async fn containers(&self, label: &str, value: Option<&str>) -> Result<Vec<Container>> {
+        let filter = Filter { label: label.into(), value: value.map(Into::into) };
+        let listed = self.limited(self.provider.list_containers(filter, self.call())).await;
+        Ok(listed.context("cannot list containers")?.containers)
+    }
+
+    pub(crate) async fn inspect(&self, container: &str) -> Result<ContainerDetails> {
+        self.limited(self.provider.inspect_container(container.into(), self.call()))
+            .await
+            .context(format!("cannot inspect container {container:?}"))
+    }
+
+    pub(crate) async fn start(&self, container: &str) -> Result<()> {
+        let started = self.limited(self.provider.start_container(container.into(), self.call()));
+        started.await.map(drop).context(format!("cannot start container {container:?}"))
+    }
+
+    /// Removes a container and its volumes. It is no fault if it is gone already.
+    pub(crate) async fn remove(&self, container: &str) -> Result<()> {
+        let removed = self.limited(self.provider.remove_container(container.into(), self.call()));
+        found(removed.await).map(drop).context(format!("cannot remove container {container:?}"))
+    }
+
+    /// The end of a container's log.
+    pub(crate) async fn log(&self, container: &str) -> Result<String> {
+        let (reader, writer) = rekind_plugin_api::pipe()?;
+        let call = Call { output: Some(writer), ..self.call() };
+        let logs = self.limited(self.provider.container_logs(container.into(), call));
+        let (_, text) = tokio::try_join!(logs, capture(reader))?;
+        Ok(String::from_utf8_lossy(&text).into_owned())
+    }
+}
+
+/// Turns "not found" into `None`.
+fn found<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}

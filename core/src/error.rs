@@ -1,0 +1,116 @@
+use std::fmt;
+
+use rekind_plugin_api::ErrorKind;
+
+/// The result of anything that rekind does.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// What went wrong, what shows it, and what to do about it.
+///
+/// It displays as `outer: inner: cause`, without hint and evidence.
+#[derive(Debug, Clone)]
+pub struct Error {
+    message: String,
+    kind: ErrorKind,
+    hint: Option<String>,
+    evidence: Vec<Evidence>,
+}
+
+/// Text from elsewhere that shows a fault, such as the end of a log.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Evidence {
+    /// Where the text is from.
+    pub title: String,
+    /// The text.
+    pub text: String,
+}
+
+impl Error {
+    /// An error with no hint. The message starts in lower case and has no full stop.
+    pub fn new(message: impl Into<String>) -> Self {
+        Self { message: message.into(), kind: ErrorKind::Other, hint: None, evidence: Vec::new() }
+    }
+
+    /// Says what the user can do, unless a more specific hint is there already.
+    #[must_use]
+    pub fn with_hint(mut self, hint: impl Into<String>) -> Self {
+        self.hint.get_or_insert_with(|| hint.into());
+        self
+    }
+
+    /// Puts what was being done in front of the message.
+    #[must_use]
+    pub fn context(mut self, doing: impl fmt::Display) -> Self {
+        self.message = format!("{doing}: {}", self.message);
+        self
+    }
+
+    /// What the user can do.
+    pub fn hint(&self) -> Option<&str> {
+        self.hint.as_deref()
+    }
+
+    /// What shows the fault.
+    pub fn evidence(&self) -> &[Evidence] {
+        &self.evidence
+    }
+
+    /// Attaches `text`, unless it is blank.
+    pub(crate) fn with_evidence(mut self, title: impl Into<String>, text: &str) -> Self {
+        if !text.trim().is_empty() {
+            self.evidence.push(Evidence { title: title.into(), text: text.trim_end().into() });
+        }
+        self
+    }
+
+    /// Flattens another library's error and its sources.
+    pub(crate) fn from_chain(error: &dyn std::error::Error) -> Self {
+        let chain = std::iter::successors(Some(error), |error| error.source());
+        Self::new(chain.map(ToString::to_string).collect::<Vec<_>>().join(": "))
+    }
+
+    /// The class of fault that a provider reported, if this came from one.
+    pub(crate) fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<rekind_plugin_api::Error> for Error {
+    fn from(error: rekind_plugin_api::Error) -> Self {
+        Self { kind: error.kind, hint: error.hint.clone(), ..Self::new(error.to_string()) }
+    }
+}
+
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        Self::from_chain(&error)
+    }
+}
+
+/// Adds what was being done to any error.
+pub(crate) trait Context<T> {
+    fn context(self, doing: impl fmt::Display) -> Result<T>;
+}
+
+impl<T, E: std::error::Error + 'static> Context<T> for std::result::Result<T, E> {
+    fn context(self, doing: impl fmt::Display) -> Result<T> {
+        self.map_err(|error| {
+            let error: &dyn std::error::Error = &error;
+            // Our own errors have a kind, a hint and evidence to keep.
+            let own = error.downcast_ref::<Error>().cloned();
+            let provider = || error.downcast_ref::<rekind_plugin_api::Error>().cloned();
+            own.or_else(|| provider().map(Error::from))
+                .unwrap_or_else(|| Error::from_chain(error))
+                .context(doing)
+        })
+    }
+}

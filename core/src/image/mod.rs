@@ -1,0 +1,1 @@
+//! Image names, and loading images into nodes.
