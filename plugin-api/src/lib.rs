@@ -4,6 +4,7 @@
 //! [`Provider`], whose requests and replies are in [`message`].
 
 mod call;
+mod definition;
 mod error;
 pub mod message;
 pub mod process;
@@ -13,6 +14,7 @@ mod stream;
 pub use async_trait::async_trait;
 
 pub use call::{Call, Event, Events};
+pub use definition::{Definition, PROTOCOL};
 pub use error::{Error, ErrorKind, Result};
 pub use provider::{Provider, Remote, Transport};
 pub use stream::{Input, Output, pipe};

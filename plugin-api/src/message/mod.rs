@@ -27,11 +27,13 @@ macro_rules! keywords {
 
 mod container;
 mod engine;
+mod handshake;
 mod image;
 mod network;
 
 pub use container::*;
 pub use engine::*;
+pub use handshake::*;
 pub use image::*;
 pub use network::*;
 
