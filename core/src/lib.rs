@@ -29,6 +29,8 @@ mod report;
 
 mod version;
 
+mod yaml;
+
 pub use cluster::{Cluster, Node, NodeRole};
 pub use engine::Engine;
 pub use error::{Error, Evidence, Result};
