@@ -1,0 +1,43 @@
+# shellcheck shell=bash disable=SC2154
+# From a fresh machine to a lane in which clusters can be made.
+
+# Without linked-in providers, so that every test goes through the loader.
+install_rekind() {
+  local cargo=${CARGO:-cargo} profile=${TESTBED_PROFILE:-release} built
+  command -v "$cargo" >/dev/null || die "Rust is needed: https://rustup.rs"
+  (cd "$checkout" && "$cargo" build --profile "$profile" --workspace --exclude rekind-tests --no-default-features)
+  built=${CARGO_TARGET_DIR:-$checkout/target}/${profile/#dev/debug}
+  share bin "$built/rekind" "$built"/librekind_provider_{docker,nerdctl,podman}.so
+}
+
+ready() {
+  local binaries peer
+  build
+  vm-down
+  up
+  install_rekind
+  binaries=$(part kubernetes "$kubernetes")
+  peer=$(part kind v0.32.0)
+  share bin "$binaries/kubectl" "$peer/kind" "$here/guest/kind-here"
+  small_images
+  node-image "$kubernetes"
+}
+
+vm-ready() {
+  local target
+  ready
+  for target; do load "${target%:*}" "${target#*:}"; done
+  down
+  vm-up
+}
+
+shell() {
+  ready
+  if ! run dev "rekind get clusters 2>/dev/null | grep -qx kind && kubectl get nodes" </dev/null; then
+    run dev "rekind delete cluster --quiet && rekind create cluster --image $node_repository:$kubernetes --wait 2m" </dev/null
+    run dev "rekind load image $busybox_image" </dev/null
+  fi
+  say "try: kubectl run hello --image $busybox_image --rm -it; when you are done: $0 down"
+  nsenter -t "$(init_pid)" --all env -i /usr/bin/systemd-run --quiet --wait --pty --collect -M dev@ --user \
+    -p KillMode=process -E "TERM=${TERM:-xterm}" /bin/bash -l
+}
