@@ -68,7 +68,7 @@ typedef struct rekind_call {
     intptr_t input;
     intptr_t output;
     intptr_t errors;
-    /* A pipe end that becomes readable when the host gives up. Poll it; do not read or close it. */
+    /* A pipe end that becomes readable when the host gives up. Poll it; do not close it. */
     intptr_t cancel;
     /* The first argument of `event` and `reply`, which may be called from any thread. */
     void *context;

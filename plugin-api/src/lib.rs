@@ -3,9 +3,13 @@
 //! A provider knows containers, images and networks, and nothing of Kubernetes. It implements
 //! [`Provider`], whose requests and replies are in [`message`].
 
+#[doc(hidden)]
+pub mod abi;
 mod call;
 mod definition;
 mod error;
+#[doc(hidden)]
+pub mod export;
 pub mod message;
 pub mod process;
 mod provider;

@@ -116,7 +116,7 @@ fn encode(message: &impl Serialize) -> Result<Vec<u8>> {
     serde_json::to_vec(message).map_err(|e| Error::other("cannot encode a message").caused_by(&e))
 }
 
-fn decode<T: DeserializeOwned>(request: &[u8]) -> Result<T> {
+pub(crate) fn decode<T: DeserializeOwned>(request: &[u8]) -> Result<T> {
     serde_json::from_slice(request)
         .map_err(|e| Error::new(ErrorKind::Invalid, "malformed request").caused_by(&e))
 }
