@@ -1,0 +1,287 @@
+//! Chooses among providers.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use futures_util::future::join_all;
+use rekind_plugin_api::abi::Entry;
+use rekind_plugin_api::message::{Empty, Probe};
+use rekind_plugin_api::{ErrorKind, Remote};
+
+use super::connection::Connection;
+use super::load::load;
+use super::race::{AFTER_OTHER, race};
+use super::search::SearchPath;
+use super::table::{Origin, Plugin};
+use crate::{Cluster, Engine, Error, Event, Reporter, Result};
+
+const PROVIDER: &str = "REKIND_PROVIDER";
+const KIND_PROVIDER: &str = "KIND_EXPERIMENTAL_PROVIDER";
+
+/// The providers that can be used, and the user's choice among them.
+///
+/// A provider is loaded when it is first needed. It is closed when this and every [`Engine`] and
+/// [`Cluster`] that came from it have been dropped, so drop them before `std::process::exit`.
+pub struct Providers {
+    reporter: Reporter,
+    environment: Environment,
+    detected: Vec<String>,
+    builtins: BTreeMap<String, Entry>,
+    aliases: BTreeMap<String, String>,
+    preferred: Option<String>,
+    asked_for: OnceLock<Option<String>>,
+    plugins: Mutex<BTreeMap<String, Result<Arc<Plugin>>>>,
+    engines: Mutex<BTreeMap<String, Engine>>,
+}
+
+/// What is read from the process's environment.
+pub(super) struct Environment {
+    pub search_path: Result<SearchPath>,
+    pub provider: Option<String>,
+    pub kind_provider: Option<String>,
+}
+
+/// A provider, and whether its engine answers.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct ProviderStatus {
+    /// Its name, or the alias under which it is detected.
+    pub name: String,
+    /// Its version, if it could be loaded.
+    pub version: Option<String>,
+    /// Where its code is, if it could be loaded.
+    pub origin: Option<Origin>,
+    /// What it can do beyond the required methods.
+    pub capabilities: Vec<String>,
+    /// The engine's answer, or why there is none.
+    pub engine: Result<Probe>,
+}
+
+impl Providers {
+    /// Providers from the search path, with none to detect yet. This reads `REKIND_PLUGIN_PATH`,
+    /// `REKIND_PROVIDER` and `KIND_EXPERIMENTAL_PROVIDER`.
+    pub fn new(reporter: Reporter) -> Self {
+        let variable = |name| {
+            let value = std::env::var_os(name).filter(|value| !value.is_empty())?;
+            Some(value.to_string_lossy().into_owned())
+        };
+        let environment = Environment {
+            search_path: SearchPath::from_env().map_err(Error::from),
+            provider: variable(PROVIDER),
+            kind_provider: variable(KIND_PROVIDER),
+        };
+        Self::within(environment, reporter)
+    }
+
+    pub(super) fn within(environment: Environment, reporter: Reporter) -> Self {
+        Self {
+            reporter,
+            environment,
+            detected: Vec::new(),
+            builtins: BTreeMap::new(),
+            aliases: BTreeMap::new(),
+            preferred: None,
+            asked_for: OnceLock::new(),
+            plugins: Mutex::default(),
+            engines: Mutex::default(),
+        }
+    }
+
+    /// Adds a provider or alias to those that are tried when none is asked for. Earlier ones are
+    /// preferred.
+    #[must_use]
+    pub fn detect(mut self, name: impl Into<String>) -> Self {
+        self.detected.push(name.into());
+        self
+    }
+
+    /// Adds a linked-in provider, from [`provider_entry!`](rekind_plugin_api::provider_entry).
+    /// It stands in for a library of that name that is missing, older or faulty.
+    #[must_use]
+    pub fn builtin(mut self, name: impl Into<String>, entry: Entry) -> Self {
+        self.builtins.insert(name.into(), entry);
+        self
+    }
+
+    /// Makes `alias` stand for the provider `name`, which is opened with the alias as its variant.
+    #[must_use]
+    pub fn alias(mut self, alias: impl Into<String>, name: impl Into<String>) -> Self {
+        self.aliases.insert(alias.into(), name.into());
+        self
+    }
+
+    /// Asks for a provider, whatever the environment says.
+    #[must_use]
+    pub fn prefer(mut self, name: Option<impl Into<String>>) -> Self {
+        self.preferred = name.map(Into::into);
+        self
+    }
+
+    /// The engine that was asked for, or else the most preferred one that answers.
+    pub async fn engine(&self) -> Result<Engine> {
+        if let Some(name) = self.asked_for() {
+            return self.connect(name);
+        }
+        let answering = |engine: Engine| async move { probe(&engine).await.map(|_| engine) };
+        let mut engines = self.ask_all(answering, |_| true).await?;
+        engines.pop().ok_or_else(no_engine)
+    }
+
+    /// The engine of this provider or alias. It is not contacted yet.
+    pub async fn engine_named(&self, name: &str) -> Result<Engine> {
+        self.connect(name)
+    }
+
+    /// The clusters of the engine that was asked for, or else of all that answer, sorted by name.
+    pub async fn clusters(&self) -> Result<Vec<Cluster>> {
+        if let Some(name) = self.asked_for() {
+            return self.connect(name)?.clusters().await;
+        }
+        let list = |engine: Engine| async move { engine.clusters().await };
+        let mut clusters = self.ask_all(list, |_| false).await?.concat();
+        clusters.sort_by(|a, b| a.name().cmp(b.name()));
+        Ok(clusters)
+    }
+
+    /// The cluster of that name on the engine that was asked for, or else on the most preferred
+    /// engine that has one.
+    pub async fn cluster(&self, name: &str) -> Result<Option<Cluster>> {
+        if let Some(provider) = self.asked_for() {
+            return self.connect(provider)?.cluster(name).await;
+        }
+        let find = |engine: Engine| async move { engine.cluster(name).await };
+        Ok(self.ask_all(find, Option::is_some).await?.pop().flatten())
+    }
+
+    /// Loads and probes every provider: those that are detected, in order, and then the rest.
+    pub async fn survey(&self) -> Vec<ProviderStatus> {
+        let mut rest =
+            self.environment.search_path.as_ref().map(SearchPath::names).unwrap_or_default();
+        rest.extend(self.builtins.keys().cloned());
+        rest.extend(self.asked_for().map(String::from));
+        rest.retain(|name| !self.detected.contains(name));
+        join_all(self.detected.iter().chain(&rest).map(|name| self.status(name))).await
+    }
+
+    async fn status(&self, name: &str) -> ProviderStatus {
+        let plugin = self.plugin(name).ok();
+        let answer = tokio::time::timeout(AFTER_OTHER, async { probe(&self.connect(name)?).await });
+        ProviderStatus {
+            name: name.into(),
+            version: plugin.as_ref().map(|plugin| plugin.version.to_string()),
+            origin: plugin.as_ref().map(|plugin| plugin.origin.clone()),
+            capabilities: plugin.map(|plugin| plugin.capabilities.clone()).unwrap_or_default(),
+            engine: answer.await.unwrap_or_else(|_| Err(too_slow(name))),
+        }
+    }
+
+    /// The name that the user gave, in whichever way.
+    fn asked_for(&self) -> Option<&str> {
+        let given = || self.preferred.clone().or_else(|| self.environment.provider.clone());
+        self.asked_for.get_or_init(|| given().or_else(|| self.asked_of_kind())).as_deref()
+    }
+
+    /// Scripts match these two messages, which are kind's.
+    fn asked_of_kind(&self) -> Option<String> {
+        let name = self.environment.kind_provider.as_ref()?;
+        if self.detected.contains(name) || self.aliases.contains_key(name) {
+            self.reporter.note(format!("using {name} due to {KIND_PROVIDER}"));
+            return Some(name.clone());
+        }
+        self.reporter.warn(
+            format!("ignoring unknown value {name:?} for {KIND_PROVIDER}"),
+            format!("name a third-party provider in {PROVIDER} or with --provider"),
+        );
+        None
+    }
+
+    /// The answers of the detected engines, up to the first that `settles` the matter.
+    async fn ask_all<T, F: Future<Output = Result<T>>>(
+        &self,
+        ask: impl Fn(Engine) -> F,
+        settles: impl Fn(&T) -> bool,
+    ) -> Result<Vec<T>> {
+        self.search_path()?;
+        let questions = self.detected.iter().map(|name| async { ask(self.connect(name)?).await });
+        let outcomes = race(questions.collect::<Vec<_>>(), settles).await;
+        let (mut answers, mut failures) = (Vec::new(), Vec::new());
+        for (name, outcome) in self.detected.iter().zip(outcomes) {
+            match outcome.unwrap_or_else(|| Err(too_slow(name))) {
+                Ok(answer) => answers.push(answer),
+                Err(error) => failures.push((name.as_str(), error)),
+            }
+        }
+        if answers.is_empty() {
+            return Err(no_engine().with_evidence("Providers", &list(&failures)));
+        }
+        for (name, error) in failures {
+            let message = format!("skipping {name}: {error}");
+            match error.kind() {
+                // Few machines have every engine, and let the user reach it.
+                ErrorKind::Unavailable | ErrorKind::PermissionDenied => {
+                    tracing::debug!("{message}")
+                }
+                _ => self
+                    .reporter
+                    .send(Event::Warning { message, hint: error.hint().map(Into::into) }),
+            }
+        }
+        Ok(answers)
+    }
+
+    fn connect(&self, name: &str) -> Result<Engine> {
+        let plugin = self.plugin(name)?;
+        let mut engines = self.engines.lock().unwrap_or_else(PoisonError::into_inner);
+        let engine = engines.entry(name.into()).or_insert_with(|| {
+            let variant = (name != plugin.name).then(|| name.into());
+            let provider = Remote(Connection::new(plugin.clone(), variant, self.reporter.clone()));
+            Engine::new(
+                &plugin.name,
+                &plugin.capabilities,
+                Arc::new(provider),
+                self.reporter.clone(),
+            )
+        });
+        Ok(engine.clone())
+    }
+
+    fn plugin(&self, name: &str) -> Result<Arc<Plugin>> {
+        let name = self.aliases.get(name).map_or(name, String::as_str);
+        let mut plugins = self.plugins.lock().unwrap_or_else(PoisonError::into_inner);
+        let plugin = plugins.entry(name.into()).or_insert_with(|| {
+            let builtin = self.builtins.get(name).copied();
+            let plugin = load(name, self.search_path()?, builtin, &self.reporter)?;
+            tracing::debug!("provider {name} {} is {}", plugin.version, plugin.origin);
+            Ok(Arc::new(plugin))
+        });
+        plugin.clone()
+    }
+
+    fn search_path(&self) -> Result<&SearchPath> {
+        self.environment.search_path.as_ref().map_err(Error::clone)
+    }
+}
+
+async fn probe(engine: &Engine) -> Result<Probe> {
+    Ok(engine.provider().probe(Empty {}, engine.call()).await?)
+}
+
+fn no_engine() -> Error {
+    Error::new("no container engine answers").with_hint("install or start one of these engines")
+}
+
+fn too_slow(name: &str) -> Error {
+    Error::new("it did not answer in time")
+        .with_hint(format!("restart that engine, or wait longer for it with --provider {name}"))
+}
+
+/// Each provider's reason, with its remedy below.
+fn list(failures: &[(&str, Error)]) -> String {
+    let mut text = String::new();
+    for (name, error) in failures {
+        let remedy = error.hint().map(|hint| format!("  {hint}\n")).unwrap_or_default();
+        let _ = write!(text, "{name}: {error}\n{remedy}");
+    }
+    text
+}
