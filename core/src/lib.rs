@@ -27,6 +27,8 @@ pub mod plugin;
 
 mod report;
 
+mod rfc6902;
+
 mod version;
 
 mod yaml;

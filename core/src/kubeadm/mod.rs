@@ -1,1 +1,130 @@
-//! kubeadm's configuration for each node.
+//! The documents that kubeadm reads: kind's, value for value, with the user's patches on top.
+//!
+//! Everything here is a pure function. [`review`] looks at a whole cluster and does all the
+//! reporting; [`documents`] serves one node and is silent.
+
+mod api;
+pub(crate) mod args;
+mod generate;
+mod labels;
+mod merge;
+mod patch;
+mod read;
+mod review;
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use serde_json::Value;
+
+pub(crate) use api::Api;
+use api::Kind;
+pub(crate) use labels::labels_for_api;
+use patch::Patch;
+pub(crate) use patch::{check_json_patch, check_merge_patch};
+pub(crate) use review::review;
+
+use crate::config::{Config, NodeConfig};
+use crate::{KubernetesVersion, Result, yaml};
+
+/// What a node's documents need that the config does not say.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct NodeFacts<'a> {
+    pub version: &'a KubernetesVersion,
+    /// All that the container has. The cluster's family chooses among them.
+    pub addresses: &'a [IpAddr],
+    pub provider: &'a str,
+    pub rootless: bool,
+}
+
+/// One node's kubeadm configuration.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Documents {
+    pub api: Api,
+    pub cluster: Value,
+    pub init: Value,
+    pub join: Value,
+    pub kubelet: Value,
+    /// None when the cluster has no kube-proxy.
+    pub proxy: Option<Value>,
+}
+
+/// The documents of `node`, with the cluster's patches applied and then its own.
+pub(crate) fn documents(
+    config: &Config,
+    node: &NodeConfig,
+    facts: &NodeFacts,
+) -> Result<Documents> {
+    let mut documents = generate::documents(config, node, facts)?;
+    documents.patch(&Patch::of_cluster(config)?, &Patch::of_node(config, node)?)?;
+    Ok(documents)
+}
+
+/// The documents of the node at `index` before there is an engine or a container. The addresses
+/// are from the ranges kept for documentation.
+pub(crate) fn preview(
+    config: &Config,
+    index: usize,
+    version: &KubernetesVersion,
+) -> Result<Documents> {
+    let addresses = placeholder_addresses(index);
+    documents(config, &config.nodes[index], &NodeFacts::placeholder(version, &addresses, false))
+}
+
+fn placeholder_addresses(index: usize) -> [IpAddr; 2] {
+    let host = (index % 253) as u8 + 2;
+    [
+        Ipv4Addr::new(192, 0, 2, host).into(),
+        Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, host.into()).into(),
+    ]
+}
+
+impl<'a> NodeFacts<'a> {
+    fn placeholder(
+        version: &'a KubernetesVersion,
+        addresses: &'a [IpAddr],
+        rootless: bool,
+    ) -> Self {
+        Self { version, addresses, provider: "provider", rootless }
+    }
+}
+
+impl Documents {
+    /// The documents in the order of kind's `/kind/kubeadm.conf`.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Value> {
+        [&self.cluster, &self.init, &self.join, &self.kubelet].into_iter().chain(&self.proxy)
+    }
+
+    /// All of them as one YAML stream.
+    pub(crate) fn to_yaml(&self) -> Result<String> {
+        Ok(self.iter().map(yaml::to_string).collect::<Result<Vec<_>>>()?.join("---\n"))
+    }
+
+    fn get_mut(&mut self, kind: Kind) -> Option<&mut Value> {
+        match kind {
+            Kind::Cluster => Some(&mut self.cluster),
+            Kind::Init => Some(&mut self.init),
+            Kind::Join => Some(&mut self.join),
+            Kind::Kubelet => Some(&mut self.kubelet),
+            Kind::Proxy => self.proxy.as_mut(),
+        }
+    }
+
+    fn patch(&mut self, of_cluster: &[Patch], of_node: &[Patch]) -> Result<()> {
+        let api = self.api;
+        // kind once patched with kustomize, which needed this name. Patches still repeat it.
+        let metadata = serde_json::json!({"name": "config"});
+        for kind in Kind::ALL {
+            let Some(document) = self.get_mut(kind) else { continue };
+            document["metadata"] = metadata.clone();
+            for patch in of_cluster.iter().chain(of_node) {
+                if patch.target(api) == Some(kind) {
+                    patch.apply(document, api)?;
+                }
+            }
+            if let Some(fields) = document.as_object_mut() {
+                fields.retain(|key, value| key != "metadata" || *value != metadata);
+            }
+        }
+        Ok(())
+    }
+}
