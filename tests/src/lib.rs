@@ -1,1 +1,31 @@
-//! Drives the testbed from end-to-end tests.
+//! Drives the testbed for the end-to-end tests.
+//!
+//! ```no_run
+//! use rekind_tests::Shell;
+//!
+//! let dev = Shell::sandbox("dev");
+//! assert!(dev.run("rekind version").contains("rekind"));
+//! dev.command("rekind create cluster --config -").stdin("nonsense").output().failure();
+//!
+//! let cluster = dev.cluster("example").create("--wait 2m");
+//! cluster.load_busybox();
+//! cluster.run_pod("web", "httpd -f");
+//! assert_eq!(cluster.kubectl("exec web -- hostname"), "web");
+//! ```
+
+#![allow(clippy::expect_used, clippy::panic, clippy::print_stderr, reason = "this is test code")]
+
+mod cluster;
+mod retry;
+mod scratch;
+mod shell;
+
+pub use cluster::Cluster;
+pub use retry::retry;
+pub use scratch::Scratch;
+pub use shell::{Command, Output, Shell, quote, testbed};
+
+/// The node image that `testbed ready` puts in `dev`'s Podman store.
+pub const NODE_IMAGE: &str = "localhost/rekind/node:v1.36.3";
+/// A small image with `sh`, `httpd`, `wget` and `nslookup`, in the same store.
+pub const BUSYBOX_IMAGE: &str = "localhost/rekind/busybox:1";

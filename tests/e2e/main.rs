@@ -1,0 +1,5 @@
+//! Tests of the real program on real engines. `tests/run` prepares the testbed and runs them.
+//!
+//! Those in the module `vm` need the virtual machine, and all others the sandbox.
+
+mod harness;
