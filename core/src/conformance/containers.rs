@@ -1,0 +1,270 @@
+//! Requirements on the life of one plain container, which asks for a little of everything.
+
+use std::collections::BTreeSet;
+use std::net::{IpAddr, Ipv4Addr};
+use std::time::Duration;
+
+use ipnet::IpNet;
+use rekind_plugin_api::message::{
+    Attachment, ContainerSpec, Exec, Location, Mount, Network, Port, Protocol, State, Stop, Volume,
+};
+use rekind_plugin_api::{Call, ErrorKind, pipe};
+use tokio::io::AsyncReadExt;
+use tokio::net::TcpStream;
+
+use super::bench::{MISSING, PLAIN, SYSTEM, free_port};
+use super::{Bench, Checked, Miss, engine, refused, require, same};
+use crate::Error;
+
+const SCRIPT: &str = include_str!("plain.sh");
+const ODD_TEXT: &str = "a=b, \"c\" 'd' $e";
+
+pub(super) async fn create(bench: &Bench) -> Checked {
+    let mut spec = bench.spec(PLAIN, bench.runnable.get()?);
+    spec.command = ["sh", "-c", SCRIPT].map(String::from).into();
+    spec.labels.insert("io.rekind.odd".into(), ODD_TEXT.into());
+    spec.env = [("ODD".into(), ODD_TEXT.into()), ("EMPTY".into(), String::new())].into();
+    spec.tmpfs = vec!["/scratch".into()];
+    spec.volumes = vec![
+        Volume { target: "/kind".into(), may_be_empty: false },
+        Volume { target: "/data".into(), may_be_empty: true },
+    ];
+    if bench.engine.info().await?.location == Location::Local {
+        let source = bench.directory.path().join("shared");
+        std::fs::create_dir(&source)?;
+        std::fs::write(source.join("file"), "mounted")?;
+        let (source, target) = (source.to_string_lossy().into(), "/shared".into());
+        spec.mounts.push(Mount {
+            source,
+            target,
+            read_only: true,
+            relabel: true,
+            ..Mount::default()
+        });
+    }
+    spec.network = Some(attachment(bench, bench.network.get()?)?);
+    let host_address = Some(Ipv4Addr::LOCALHOST.into());
+    spec.ports = vec![
+        Port { host_address, host_port: 0, container_port: 6443, protocol: Protocol::Tcp },
+        Port { host_address, host_port: free_port()?, container_port: 53, protocol: Protocol::Udp },
+    ];
+    spec.sysctls = [("net.ipv4.ip_default_ttl".into(), "77".into())].into();
+
+    bench.provider().create_container(bench.plain.keep(spec).clone(), bench.call()).await?;
+    is(bench, State::Stopped).await
+}
+
+pub(super) async fn already_exists(bench: &Bench) -> Checked {
+    let twin = bench.spec(PLAIN, bench.runnable.get()?);
+    let created = bench.provider().create_container(twin, bench.call()).await;
+    refused("container.create", created, ErrorKind::AlreadyExists)
+}
+
+pub(super) async fn not_found(bench: &Bench) -> Checked {
+    let (provider, name) = (bench.provider(), bench.container(MISSING));
+    let (named, kind) = (|| name.as_str().into(), ErrorKind::NotFound);
+    refused("container.inspect", provider.inspect_container(named(), bench.call()).await, kind)?;
+    refused("container.start", provider.start_container(named(), bench.call()).await, kind)?;
+    let stop = Stop { name: name.clone(), grace_seconds: 0 };
+    refused("container.stop", provider.stop_container(stop, bench.call()).await, kind)?;
+    let (_reader, writer) = pipe()?;
+    let call = Call { output: Some(writer), ..bench.call() };
+    refused("container.logs", provider.container_logs(named(), call).await, kind)?;
+    let exec = Exec { container: name.clone(), command: vec!["sh".into()] };
+    refused("container.exec", provider.exec(exec, bench.call()).await, kind)?;
+    match provider.remove_container(named(), bench.call()).await {
+        // Gone is gone, so this one may also succeed.
+        Ok(_) => Ok(()),
+        removed => refused("container.remove", removed, kind),
+    }
+}
+
+pub(super) async fn start(bench: &Bench) -> Checked {
+    for _ in 0..2 {
+        bench.engine.start(&bench.container(PLAIN)).await?;
+    }
+    is(bench, State::Running).await
+}
+
+pub(super) async fn environment(bench: &Bench) -> Checked {
+    let script = r#"printf '%s|' "$(cat /proc/sys/kernel/hostname)" "$ODD" "${EMPTY-unset}" \
+        "${HTTP_PROXY-}${HTTPS_PROXY-}${http_proxy-}${https_proxy-}""#;
+    let found = bench.shell(PLAIN, script).await?;
+    let mut found = found.split('|');
+    let mut next = || found.next().unwrap_or_default();
+    same("the host name", next(), bench.container(PLAIN))?;
+    same("$ODD", next(), ODD_TEXT)?;
+    same("$EMPTY", next(), "")?;
+    // The value is not shown: it may hold a password.
+    require!(next().is_empty(), "the engine added proxy settings");
+    Ok(())
+}
+
+pub(super) async fn file_systems(bench: &Bench) -> Checked {
+    same("the type of /scratch", mounted(bench, "/scratch").await?.0, "tmpfs")?;
+    for volume in ["/kind", "/data"] {
+        let (_, options) = mounted(bench, volume).await?;
+        require!(!options.contains("noexec"), "the volume at {volume} is mounted noexec");
+    }
+    let filled = bench.shell(PLAIN, "if [ -s /kind/version ]; then echo filled; fi").await?;
+    require!(!filled.is_empty(), "a volume that may not be empty lacks what the image has there");
+    Ok(())
+}
+
+pub(super) async fn read_only_mount(bench: &Bench) -> Checked {
+    if bench.plain.get()?.mounts.is_empty() {
+        return Err(Miss::Skip("the engine is on another machine"));
+    }
+    same("the mounted file", bench.shell(PLAIN, "cat /shared/file").await?, "mounted")?;
+    let (_, options) = mounted(bench, "/shared").await?;
+    require!(options.contains("ro"), "it is mounted with {options:?}");
+    Ok(())
+}
+
+pub(super) async fn sysctls(bench: &Bench) -> Checked {
+    let value = bench.shell(PLAIN, "cat /proc/sys/net/ipv4/ip_default_ttl").await?;
+    same("net.ipv4.ip_default_ttl", value.trim(), "77")
+}
+
+pub(super) async fn addresses(bench: &Bench) -> Checked {
+    let networks = bench.engine.inspect(&bench.container(PLAIN)).await?.networks;
+    let [found @ Attachment { ipv4: Some(ipv4), .. }] = &networks[..] else {
+        return Err(Error::new(format!("it is not on one IPv4 network: {networks:?}")).into());
+    };
+    let asked = bench.plain.get()?.network.clone().unwrap_or_default();
+    let (ipv4_wanted, ipv6_wanted) = (asked.ipv4.or(found.ipv4), asked.ipv6.or(found.ipv6));
+    same("its place", found, &Attachment { ipv4: ipv4_wanted, ipv6: ipv6_wanted, ..asked })?;
+
+    let held = bench.shell(PLAIN, "cat /proc/net/fib_trie /proc/net/if_inet6 || true").await?;
+    let ipv6 = found.ipv6.map(|address| format!("{:032x}", address.to_bits()));
+    for address in [ipv4.to_string()].into_iter().chain(ipv6) {
+        require!(held.split_whitespace().any(|word| word == address), "it does not hold {address}");
+    }
+    let used = engine::ensure(bench).await?.used_addresses;
+    require!(used.contains(&IpAddr::V4(*ipv4)), "network.ensure lacks {ipv4} among {used:?}");
+    Ok(())
+}
+
+pub(super) async fn ports(bench: &Bench) -> Checked {
+    let mut found = bench.engine.inspect(&bench.container(PLAIN)).await?.ports;
+    found.sort_by_key(|port| std::cmp::Reverse(port.container_port));
+    let chosen = bench.ports.get_or_init(|| found.clone()).first().map_or(0, |port| port.host_port);
+    require!(chosen != 0, "no port was chosen: {found:?}");
+    let mut wanted = bench.plain.get()?.ports.clone();
+    wanted[0].host_port = chosen;
+    if bench.engine.info().await?.location == Location::Remote {
+        // The user reaches them at the other machine's address.
+        found.iter_mut().chain(&mut wanted).for_each(|port| port.host_address = None);
+    }
+    same("the list of ports", found, wanted)
+}
+
+pub(super) async fn traffic(bench: &Bench) -> Checked {
+    if bench.engine.info().await?.location == Location::Remote {
+        return Err(Miss::Skip("the engine is on another machine"));
+    }
+    if bench.logged(PLAIN, "listening").await?.contains("not listening") {
+        return Err(Miss::Skip("there is no perl to listen with"));
+    }
+    let ports = bench.engine.inspect(&bench.container(PLAIN)).await?.ports;
+    let port = ports.iter().find(|port| port.container_port == 6443 && port.host_port != 0);
+    let port = port.ok_or_else(|| Error::new("the port is not published"))?.host_port;
+    // A virtual machine's forwarder takes a moment to notice a new port.
+    for _ in 0..20 {
+        let mut greeting = [0; 5];
+        if let Ok(mut stream) = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await
+            && stream.read_exact(&mut greeting).await.is_ok()
+        {
+            return same("the greeting", String::from_utf8_lossy(&greeting), "hello");
+        }
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    }
+    Err(Error::new(format!("nothing answers at 127.0.0.1:{port}")).into())
+}
+
+pub(super) async fn logs(bench: &Bench) -> Checked {
+    bench.logged(PLAIN, "to the output").await?;
+    bench.logged(PLAIN, "to the errors").await.map(drop)
+}
+
+pub(super) async fn stop(bench: &Bench) -> Checked {
+    let name = bench.container(PLAIN);
+    for _ in 0..2 {
+        let stop = Stop { name: name.clone(), grace_seconds: 20 };
+        bench.provider().stop_container(stop, bench.call()).await?;
+    }
+    let details = bench.engine.inspect(&name).await?;
+    same("its state", details.state, State::Stopped)?;
+    same("its exit status", details.exit_code, Some(7))?;
+    let exec = Exec { container: name, command: ["sleep", "0"].map(String::from).into() };
+    let exit = bench.provider().exec(exec, bench.call()).await;
+    require!(!exit.is_ok_and(|exit| exit.code == 0), "a command in it has status 0");
+    Ok(())
+}
+
+pub(super) async fn list(bench: &Bench) -> Checked {
+    let label = bench.label();
+    let plain = (bench.container(PLAIN), State::Stopped);
+    let system = (bench.container(SYSTEM), State::Running);
+    for (value, wanted) in
+        [(None, vec![plain.clone(), system]), (Some(PLAIN), vec![plain]), (Some("pla"), vec![])]
+    {
+        let mut listed = bench.engine.containers(&label, value).await?;
+        listed.sort_by(|a, b| a.name.cmp(&b.name));
+        let found: Vec<_> = listed.iter().map(|one| (one.name.clone(), one.state)).collect();
+        same(&format!("the list for the value {value:?}"), found, wanted)?;
+        if let Some(listed) = listed.first() {
+            for (key, value) in &bench.plain.get()?.labels {
+                same(&format!("the label {key}"), listed.labels.get(key), Some(value))?;
+            }
+        }
+    }
+    Ok(())
+}
+
+pub(super) async fn restart(bench: &Bench) -> Checked {
+    bench.engine.start(&bench.container(PLAIN)).await?;
+    same("the record of its starts", starts(bench).await?, "started\nstarted\n")
+}
+
+pub(super) async fn replace(bench: &Bench) -> Checked {
+    let spec: &ContainerSpec = bench.plain.get()?;
+    bench.provider().remove_container(spec.name.as_str().into(), bench.call()).await?;
+    bench.provider().create_container(spec.clone(), bench.call()).await?;
+    bench.engine.start(&spec.name).await?;
+    same("the record of its successor's starts", starts(bench).await?, "started\n")
+}
+
+/// Addresses well inside the network's subnets, where an engine would not begin by itself.
+fn attachment(bench: &Bench, network: &Network) -> Checked<Attachment> {
+    let mut attachment = Attachment { network: bench.name(), ..Attachment::default() };
+    for subnet in engine::subnets(network)?.into_iter().filter(|_| network.fixed_addresses) {
+        match subnet {
+            IpNet::V4(subnet) => attachment.ipv4 = subnet.hosts().nth(10),
+            IpNet::V6(subnet) => attachment.ipv6 = subnet.hosts().nth(11),
+        }
+    }
+    Ok(attachment)
+}
+
+async fn is(bench: &Bench, state: State) -> Checked {
+    same("its state", bench.engine.inspect(&bench.container(PLAIN)).await?.state, state)
+}
+
+async fn starts(bench: &Bench) -> Checked<String> {
+    let script = "until [ -e /scratch/recorded ]; do sleep 0.1; done; cat /data/starts";
+    bench.shell(PLAIN, script).await
+}
+
+/// The type and options of what is mounted at `target`.
+async fn mounted(bench: &Bench, target: &str) -> Checked<(String, BTreeSet<String>)> {
+    let table = bench.shell(PLAIN, "cat /proc/mounts").await?;
+    for line in table.lines().rev() {
+        if let [_, path, kind, options, ..] = line.split(' ').collect::<Vec<_>>()[..]
+            && path == target
+        {
+            return Ok((kind.into(), options.split(',').map(Into::into).collect()));
+        }
+    }
+    Err(Error::new(format!("nothing is mounted at {target}")).into())
+}

@@ -1,0 +1,70 @@
+//! Requirements on the engine and its networks.
+
+use std::collections::BTreeSet;
+
+use ipnet::IpNet;
+use rekind_plugin_api::ErrorKind;
+use rekind_plugin_api::message::{Empty, Network, NetworkSpec};
+
+use super::{Bench, Checked, refused, require, same};
+use crate::error::Context;
+
+pub(super) async fn probe(bench: &Bench) -> Checked {
+    let probe = bench.provider().probe(Empty {}, bench.call()).await?;
+    require!(!probe.version.is_empty(), "the reply has no version");
+    require!(!probe.endpoint.is_empty(), "the reply has no endpoint");
+    Ok(())
+}
+
+pub(super) async fn info(bench: &Bench) -> Checked {
+    let info = bench.engine.info().await?;
+    require!(!info.version.is_empty(), "the reply has no version");
+    require!(
+        !["", "x86_64", "aarch64"].contains(&&*info.architecture),
+        "the architecture is {:?}, but should be as images name it: amd64, arm64",
+        info.architecture
+    );
+    let cgroups = info.cgroup_version;
+    require!(matches!(cgroups, None | Some(1 | 2)), "the cgroup version is {cgroups:?}");
+    Ok(())
+}
+
+pub(super) async fn network(bench: &Bench) -> Checked {
+    let network = ensure(bench).await?;
+    let subnets = subnets(&network)?;
+    require!(subnets.iter().any(|net| net.addr().is_ipv4()), "it has no IPv4 subnet: {subnets:?}");
+    let offered = spec(bench).ipv6_subnets[0].parse::<IpNet>().context("bad subnet")?;
+    for subnet in subnets.iter().filter(|net| net.addr().is_ipv6()) {
+        same("its IPv6 subnet", subnet, &offered)?;
+    }
+    bench.network.keep(network);
+    Ok(())
+}
+
+pub(super) async fn network_again(bench: &Bench) -> Checked {
+    let (first, second) = (bench.network.get()?, ensure(bench).await?);
+    same("the set of subnets", subnets(&second)?, subnets(first)?)?;
+    same("fixed_addresses", second.fixed_addresses, first.fixed_addresses)
+}
+
+pub(super) async fn remove_network(bench: &Bench) -> Checked {
+    bench.remove_containers().await?;
+    let remove = || bench.provider().remove_network(bench.name().as_str().into(), bench.call());
+    remove().await?;
+    refused("removing it again", remove().await, ErrorKind::NotFound)
+}
+
+pub(super) async fn ensure(bench: &Bench) -> Checked<Network> {
+    Ok(bench.provider().ensure_network(spec(bench), bench.call()).await?)
+}
+
+pub(super) fn subnets(network: &Network) -> Checked<BTreeSet<IpNet>> {
+    let parse = |text: &String| Ok(text.parse::<IpNet>().context(format!("subnet {text:?}"))?);
+    network.subnets.iter().map(parse).collect()
+}
+
+fn spec(bench: &Bench) -> NetworkSpec {
+    let [a, b, c, d] = bench.id;
+    let subnet = |index| format!("fd72:{a:x}{b:02x}:{c:x}{d:02x}:{index}::/64");
+    NetworkSpec { name: bench.name(), ipv6_subnets: vec![subnet(1), subnet(2)] }
+}
