@@ -1,5 +1,6 @@
-//! What an unquoted scalar means to Go's YAML libraries.
+//! What a scalar means to Go's YAML libraries.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Number, Value};
 
 /// The value of a scalar with neither quotes nor a tag.
@@ -15,7 +16,7 @@ pub(super) fn is_null(text: &str) -> bool {
     matches!(text, "" | "~" | "null" | "Null" | "NULL")
 }
 
-fn boolean(text: &str) -> Option<bool> {
+pub(super) fn boolean(text: &str) -> Option<bool> {
     match text {
         "true" | "True" | "TRUE" | "y" | "Y" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" => {
             Some(true)
@@ -25,6 +26,12 @@ fn boolean(text: &str) -> Option<bool> {
         }
         _ => None,
     }
+}
+
+/// The text behind `!!binary`, which is how Python writes bytes into a kubeconfig.
+pub(super) fn binary(text: &str) -> Option<String> {
+    let encoded: String = text.split_whitespace().collect();
+    String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok()
 }
 
 /// Infinity and NaN stay strings, because JSON has no place for them.

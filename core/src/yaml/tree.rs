@@ -97,6 +97,24 @@ impl Node {
         Self { at, content, weight: weight + NODE_WEIGHT, depth: depth + 1 }
     }
 
+    /// A scalar's spelling.
+    pub(crate) fn text(&self) -> Option<&str> {
+        if let Content::Scalar { text, .. } = &self.content { Some(text) } else { None }
+    }
+
+    /// What Go puts in a boolean field, which takes `"yes"` in quotes but not `"true"`.
+    pub(crate) fn boolean(&self) -> Option<bool> {
+        let Content::Scalar { text, plain } = &self.content else { return None };
+        let needs_plain = matches!(text.to_ascii_lowercase().as_str(), "true" | "false");
+        scalar::boolean(text).filter(|_| *plain || !needs_plain)
+    }
+
+    /// The value that a map has for `key`.
+    pub(crate) fn get(&self, key: &str) -> Option<&Self> {
+        let Content::Map(entries) = &self.content else { return None };
+        entries.iter().find(|entry| &*entry.key == key).map(|entry| &entry.value)
+    }
+
     /// The same as JSON. Keys keep their spelling.
     pub(crate) fn to_value(&self) -> Value {
         match &self.content {
@@ -221,6 +239,11 @@ impl Iterator for Documents<'_> {
 }
 
 fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Content {
+    if tag.is_some_and(|tag| tag.is_yaml_core_schema_tag("binary"))
+        && let Some(decoded) = scalar::binary(text)
+    {
+        return Content::Scalar { text: decoded.into(), plain: false };
+    }
     let plain = match tag {
         Some(tag) => matches!(tag.core_suffix(), Some("null" | "bool" | "int" | "float" | "merge")),
         None => matches!(style, ScalarStyle::Plain { .. }),

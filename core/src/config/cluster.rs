@@ -1,0 +1,67 @@
+//! The top level of the `Cluster` document.
+
+use super::field::Field;
+use super::findings::shown;
+use super::ports::HostPorts;
+use super::{API_VERSION, Config, Overrides, Settings};
+use super::{names, networking, nodes, patches, settings, subnets};
+use crate::Result;
+
+const DEFAULT_NAME: &str = "kind";
+
+/// Refuses a document of another schema, about whose other fields there is nothing to say.
+pub(super) fn check_header(document: &Field) -> Result<()> {
+    let (api_version, kind) = (document.get("apiVersion"), document.get("kind"));
+    let mut hint = format!("a config starts with `kind: Cluster` and `apiVersion: {API_VERSION}`");
+    match (api_version.text().unwrap_or_default(), kind.text().unwrap_or_default()) {
+        (API_VERSION, "Cluster") => {}
+        (API_VERSION, other) => {
+            kind.fault(format!("unknown kind {} for apiVersion: {API_VERSION}", shown(other)));
+        }
+        ("", _) => api_version.fault("unknown apiVersion: none is given"),
+        (other, _) => {
+            if other.starts_with(settings::GROUP) {
+                hint = "put the Cluster document first, where kind looks for it".into();
+            }
+            api_version.fault(format!("unknown apiVersion: {}", shown(other)));
+        }
+    }
+    document.findings().verdict().map_err(|error| error.with_hint(hint))
+}
+
+pub(super) fn read<'a>(
+    document: &Field<'a>,
+    settings: Settings,
+    overrides: &'a Overrides,
+) -> Config {
+    #[rustfmt::skip]
+    let [
+        _, _, name, nodes, network, feature_gates, runtime_config,
+        kubeadm_merge, kubeadm_json, containerd_merge, containerd_json,
+    ] = document.fields([
+        "kind", "apiVersion", "name", "nodes", "networking", "featureGates", "runtimeConfig",
+        "kubeadmConfigPatches", "kubeadmConfigPatchesJSON6902",
+        "containerdConfigPatches", "containerdConfigPatchesJSON6902",
+    ]);
+    let name_field = name.overridden_by(overrides.name.as_deref());
+    let name = name_field.text().unwrap_or(DEFAULT_NAME);
+    let mut host_ports = HostPorts::default();
+    let networking = networking::read(&network, &mut host_ports);
+    let config = Config {
+        name: name.into(),
+        nodes: nodes::read(&nodes, name, networking.family, overrides, &mut host_ports),
+        networking,
+        feature_gates: (feature_gates.entries().into_iter())
+            .map(|(gate, value)| (gate.into(), value.boolean().unwrap_or_default()))
+            .collect(),
+        runtime_config: (runtime_config.entries().into_iter())
+            .map(|(api, value)| (api.into(), value.text().unwrap_or_default().into()))
+            .collect(),
+        kubeadm_patches: patches::kubeadm(&kubeadm_merge, &kubeadm_json),
+        containerd_patches: patches::containerd(&containerd_merge, &containerd_json),
+        settings,
+    };
+    names::check_cluster_name(&name_field, &config);
+    subnets::check_sizes(&network, &config);
+    config
+}

@@ -1,0 +1,80 @@
+//! From a file, as people save it, to YAML documents.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use super::findings::Findings;
+use super::settings;
+use crate::error::Context;
+use crate::yaml::{self, Documents, Node, SyntaxError};
+use crate::{Error, Result};
+
+const MAX_BYTES: usize = 1 << 20;
+
+/// The content, cut off just past the limit, and a name for messages.
+pub(super) fn read(path: &Path) -> Result<(Vec<u8>, String)> {
+    let (content, origin) = if path == Path::new("-") {
+        (read_limited(io::stdin()), "<stdin>".into())
+    } else {
+        (File::open(path).and_then(read_limited), path.display().to_string())
+    };
+    let bytes = content.context(format_args!("error reading file {origin}"));
+    Ok((bytes.map_err(|e| e.with_hint("give a config file's path, or - for stdin"))?, origin))
+}
+
+fn read_limited(source: impl Read) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    source.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+pub(super) fn documents(bytes: &[u8], findings: &Findings) -> Result<Vec<Node>> {
+    if bytes.len() > MAX_BYTES {
+        return Err(Error::new(format!("{} is larger than 1 MiB", findings.origin()))
+            .context("unable to decode config")
+            .with_hint("check that it is a cluster config; large files belong in extraMounts"));
+    }
+    let refuse = |error: SyntaxError, hint: &str| {
+        Error::new(format!("{}{}", findings.place(Some(error.at)), error.message))
+            .context("unable to decode config")
+            .with_hint(hint)
+    };
+    let text = yaml::decode(bytes).map_err(|error| refuse(error, "save the file as UTF-8"))?;
+    let (text, margin) = dedent(&text);
+    findings.set_margin(margin);
+
+    let mut documents = Vec::new();
+    for document in Documents::new(&text) {
+        match document {
+            Ok(document) => documents.push(document),
+            // kind reads no further than the first, so the rest matters only if it may be ours.
+            Err(error) if !documents.is_empty() && !text.contains(settings::GROUP) => findings
+                .warn(
+                    Some(error.at),
+                    format!("{}; everything after the first document is ignored", error.message),
+                    "correct it or remove it",
+                ),
+            Err(error) => return Err(refuse(error, "check the YAML at and above that line")),
+        }
+    }
+    Ok(documents)
+}
+
+/// Removes the margin of an indented here-document, which may be of tabs or stand before `---`,
+/// and says how wide it was.
+fn dedent(text: &str) -> (String, usize) {
+    let mut content = text.lines().filter(|line| {
+        let line = line.trim_start();
+        !line.is_empty() && !line.starts_with('#')
+    });
+    let first = content.next().unwrap_or_default();
+    let margin = &first[..first.len() - first.trim_start_matches([' ', '\t']).len()];
+    if !content.all(|line| line.starts_with(margin)) {
+        return (text.into(), 0);
+    }
+    let lines = text.split_inclusive('\n').map(|line| {
+        line.strip_prefix(margin).unwrap_or_else(|| line.trim_start_matches([' ', '\t']))
+    });
+    (lines.collect(), margin.len())
+}
