@@ -1,1 +1,89 @@
 //! The user's kubeconfig files.
+
+mod document;
+mod entry;
+mod file;
+mod locate;
+mod lock;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+pub use entry::Entry;
+
+use self::lock::Lock;
+use crate::Result;
+use crate::error::Context;
+
+/// How long to wait for another program's lock. They hold it for milliseconds.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// The files that `kubectl` would read.
+#[derive(Debug, Clone)]
+pub struct Kubeconfigs {
+    /// The one that gets new entries.
+    target: PathBuf,
+    candidates: Vec<PathBuf>,
+    patience: Duration,
+}
+
+impl Kubeconfigs {
+    /// The file that `--kubeconfig` names, or those in `KUBECONFIG`, or `~/.kube/config`.
+    pub fn locate(flag: Option<&Path>) -> Result<Self> {
+        let candidates = locate::candidates(flag, |name| std::env::var_os(name));
+        Ok(Self { target: locate::target(&candidates)?, candidates, patience: PATIENCE })
+    }
+
+    /// The file that [`merge`](Self::merge) writes.
+    pub fn path(&self) -> &Path {
+        &self.target
+    }
+
+    /// Finds out what would make [`merge`](Self::merge) fail, and changes nothing.
+    pub fn check_writable(&self) -> Result<()> {
+        let path = &self.target;
+        if file::is_null_device(path) {
+            return Ok(());
+        }
+        file::read(path)?;
+        file::check_writable(path)?;
+        lock::check_not_stale(path)
+    }
+
+    /// Adds or replaces a cluster's entries, and makes its context the current one.
+    pub async fn merge(&self, entry: &Entry) -> Result<()> {
+        let path = &self.target;
+        if file::is_null_device(path) {
+            return Ok(());
+        }
+        file::create_parent(path)?;
+        let _lock = Lock::acquire(path, self.patience).await?;
+        let mut document = file::read(path)?;
+        document.merge(entry.document());
+        file::write(path, &document)
+    }
+
+    /// Takes a cluster's entries out of every file. One that fails does not stop the others.
+    pub async fn remove(&self, cluster: &str) -> Result<()> {
+        let name = entry::name(cluster);
+        let mut outcome = Ok(());
+        for path in self.candidates.iter().filter(|path| path.is_file()) {
+            outcome = outcome.and(self.remove_from(path, &name).await);
+        }
+        outcome.context(format_args!("failed to remove {name} from the kubeconfig"))
+    }
+
+    async fn remove_from(&self, path: &Path, name: &str) -> Result<()> {
+        // A file that needs no change may be read-only, so the lock is required only for writing.
+        let lock = Lock::acquire(path, self.patience).await;
+        let mut document = file::read(path)?;
+        if document.remove(name) {
+            let _lock = lock?;
+            file::write(path, &document)?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests;
