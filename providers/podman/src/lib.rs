@@ -1,1 +1,149 @@
-//! rekind's provider for podman.
+//! rekind's provider for Podman, rootless or rootful, through its REST API.
+//!
+//! `connection` finds or starts a service, `container`, `image` and `network` make the calls, and
+//! `fault` turns Podman's refusals into errors with hints.
+
+mod connection;
+mod container;
+mod environment;
+mod fault;
+mod host;
+mod image;
+mod info;
+mod json;
+#[cfg(all(test, unix))]
+mod mock;
+mod network;
+
+use rekind_plugin_api::message::*;
+use rekind_plugin_api::{Call, Definition, Provider, Result, async_trait};
+use tokio::sync::OnceCell;
+
+use crate::connection::{Api, Connection};
+use crate::environment::Environment;
+use crate::host::Host;
+use crate::info::Info;
+
+/// The provider, for `export_provider!` and `provider_entry!`.
+pub const DEFINITION: Definition = Definition {
+    name: "podman",
+    version: env!("CARGO_PKG_VERSION"),
+    capabilities: &[capability::COMMIT, capability::PARALLEL_START],
+    open: |_| Ok(Box::new(Podman::new(Environment::current()))),
+};
+
+struct Podman {
+    environment: Environment,
+    connection: Connection,
+    info: OnceCell<Info>,
+}
+
+impl Podman {
+    fn new(environment: Environment) -> Self {
+        let connection = Connection::new(environment.clone());
+        Self { environment, connection, info: OnceCell::new() }
+    }
+
+    async fn api(&self) -> Result<&Api> {
+        self.connection.api().await
+    }
+
+    /// Podman asks the package manager about each of its helpers, so this is slow.
+    async fn cached_info(&self) -> Result<&Info> {
+        self.info.get_or_try_init(|| async { Info::fetch(self.api().await?).await }).await
+    }
+
+    async fn host(&self) -> Result<Host> {
+        if self.api().await?.location != Location::Local {
+            return Ok(Host::described_by(self.cached_info().await?));
+        }
+        let host = Host::local();
+        if !Host::may_need_backing_device() {
+            return Ok(host);
+        }
+        Ok(host.with_volumes_at(&self.cached_info().await?.store.volume_path))
+    }
+}
+
+#[async_trait]
+impl Provider for Podman {
+    async fn probe(&self, _: Empty, _: Call) -> Result<Probe> {
+        let api = self.api().await?;
+        Ok(Probe { version: api.version.clone(), endpoint: api.endpoint.clone() })
+    }
+
+    async fn info(&self, _: Empty, call: Call) -> Result<EngineInfo> {
+        Ok(self.cached_info().await?.describe(self.api().await?, &call.events))
+    }
+
+    async fn inspect_image(&self, image: Named, call: Call) -> Result<Image> {
+        image::inspect(self.api().await?, &image.name, &call.events).await
+    }
+
+    async fn pull_image(&self, image: Named, call: Call) -> Result<Empty> {
+        let api = self.api().await?;
+        image::pull(api, &self.environment, &image.name, &call.events).await.map(done)
+    }
+
+    async fn save_image(&self, image: Named, mut call: Call) -> Result<Empty> {
+        image::save(self.api().await?, &image.name, call.take_output()?).await.map(done)
+    }
+
+    async fn load_image(&self, _: Empty, mut call: Call) -> Result<Empty> {
+        image::load(self.api().await?, call.take_input()?.into_async()?).await.map(done)
+    }
+
+    async fn remove_image(&self, image: Named, _: Call) -> Result<Empty> {
+        image::remove(self.api().await?, &image.name).await.map(done)
+    }
+
+    async fn ensure_network(&self, spec: NetworkSpec, call: Call) -> Result<Network> {
+        let api = self.api().await?;
+        network::ensure(api, &spec, host::Uplink::at(api.location), &call.events).await
+    }
+
+    async fn remove_network(&self, network: Named, _: Call) -> Result<Empty> {
+        network::remove(self.api().await?, &network.name).await.map(done)
+    }
+
+    async fn create_container(&self, spec: ContainerSpec, call: Call) -> Result<Empty> {
+        let host = self.host().await?;
+        container::create(self.api().await?, &spec, host, &call.events).await.map(done)
+    }
+
+    async fn start_container(&self, container: Named, _: Call) -> Result<Empty> {
+        container::start(self.api().await?, &container.name).await.map(done)
+    }
+
+    async fn stop_container(&self, stop: Stop, _: Call) -> Result<Empty> {
+        container::stop(self.api().await?, &stop).await.map(done)
+    }
+
+    async fn remove_container(&self, container: Named, call: Call) -> Result<Empty> {
+        container::remove(self.api().await?, &container.name, &call.events).await.map(done)
+    }
+
+    async fn list_containers(&self, filter: Filter, _: Call) -> Result<Containers> {
+        container::list(&self.connection, &filter).await
+    }
+
+    async fn inspect_container(&self, container: Named, _: Call) -> Result<ContainerDetails> {
+        container::inspect(self.api().await?, &container.name).await
+    }
+
+    async fn container_logs(&self, container: Named, mut call: Call) -> Result<Empty> {
+        container::logs(self.api().await?, &container.name, call.take_output()?).await.map(done)
+    }
+
+    async fn exec(&self, exec: Exec, call: Call) -> Result<Exit> {
+        container::exec(self.api().await?, &exec, call).await
+    }
+
+    async fn commit_container(&self, commit: Commit, _: Call) -> Result<Empty> {
+        image::commit(self.api().await?, &commit).await.map(done)
+    }
+}
+
+fn done((): ()) -> Empty {
+    Empty {}
+}

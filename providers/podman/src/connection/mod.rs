@@ -1,0 +1,157 @@
+//! Reaches Podman, no sooner than a call needs it.
+
+mod endpoint;
+mod http;
+#[cfg(unix)]
+mod service;
+#[cfg(unix)]
+mod ssh;
+
+use std::process::Command;
+
+use rekind_plugin_api::message::Location;
+use rekind_plugin_api::{Error, ErrorKind, Result};
+use tokio::sync::OnceCell;
+
+use self::endpoint::{Address, Endpoint};
+pub(crate) use self::http::{Http, REPLY_LIMIT, TRANSFER_LIMIT, escape, within};
+use crate::environment::Environment;
+use crate::fault;
+
+const OLDEST_VERSION: (u32, u32) = (4, 3);
+
+pub(crate) struct Connection {
+    environment: Environment,
+    endpoint: OnceCell<Endpoint>,
+    api: OnceCell<Api>,
+}
+
+/// A service that has answered.
+pub(crate) struct Api {
+    /// For the calls that `podman-api` gets right. Await them through [`Api::call`].
+    pub client: podman_api::Podman,
+    /// For the rest.
+    pub http: Http,
+    pub version: String,
+    pub endpoint: String,
+    pub location: Location,
+    #[cfg(unix)]
+    service: Option<service::Service>,
+}
+
+impl Connection {
+    pub(crate) fn new(environment: Environment) -> Self {
+        Self { environment, endpoint: OnceCell::new(), api: OnceCell::new() }
+    }
+
+    pub(crate) async fn api(&self) -> Result<&Api> {
+        self.api.get_or_try_init(|| self.connect()).await
+    }
+
+    /// The `podman` program, if the API could only be had by starting a service.
+    pub(crate) async fn shortcut(&self) -> Result<Option<Command>> {
+        if self.api.initialized() || *self.endpoint().await? != Endpoint::Private {
+            return Ok(None);
+        }
+        podman(&self.environment).map(Some)
+    }
+
+    async fn endpoint(&self) -> Result<&Endpoint> {
+        self.endpoint.get_or_try_init(|| Endpoint::find(&self.environment)).await
+    }
+
+    async fn connect(&self) -> Result<Api> {
+        match self.endpoint().await? {
+            Endpoint::Direct(address) => {
+                Api::open(address, address.to_string(), address.location()).await
+            }
+            #[cfg(unix)]
+            Endpoint::Private => {
+                let podman = podman(&self.environment)?;
+                let endpoint = format!("{} (private service)", podman.get_program().display());
+                let service = service::Service::podman(podman, &self.environment).await?;
+                Api::through(service, endpoint, Location::Local).await
+            }
+            #[cfg(unix)]
+            Endpoint::Ssh(target) => {
+                let service = ssh::tunnel(target, &self.environment).await?;
+                Api::through(service, target.to_string(), target.location()).await
+            }
+            #[cfg(not(unix))]
+            _ => Err(endpoint::needs_tcp()),
+        }
+    }
+}
+
+fn podman(environment: &Environment) -> Result<Command> {
+    environment.command("podman").map_err(|error| {
+        error.with_hint("install Podman, or set CONTAINER_HOST to the address of one")
+    })
+}
+
+impl Api {
+    async fn open(address: &Address, endpoint: String, location: Location) -> Result<Self> {
+        let http = Http::new(address.clone());
+        let version = http.ping().await.map_err(|cause| {
+            let kind = match cause.kind {
+                ErrorKind::PermissionDenied => ErrorKind::PermissionDenied,
+                _ => ErrorKind::Unavailable,
+            };
+            Error::new(kind, format!("Podman does not answer at {endpoint}"))
+                .caused_by(&cause)
+                .with_hint(match location {
+                    Location::VirtualMachine => "run `podman machine start`",
+                    _ => {
+                        "run `systemctl --user enable --now podman.socket` on its machine (as \
+                          root, without --user), or unset CONTAINER_HOST and CONTAINER_CONNECTION"
+                    }
+                })
+        })?;
+        check_version(&version)?;
+        // Only its default API version gets the reply shapes that podman-api knows.
+        let client = match address {
+            #[cfg(unix)]
+            Address::Unix(path) => podman_api::Podman::unix(path),
+            Address::Tcp(host) => podman_api::Podman::tcp(host).map_err(fault::from_client)?,
+        };
+        tracing::debug!("Podman {version} answers at {endpoint}");
+        Ok(Self {
+            client,
+            http,
+            version,
+            endpoint,
+            location,
+            #[cfg(unix)]
+            service: None,
+        })
+    }
+
+    #[cfg(unix)]
+    async fn through(
+        service: service::Service,
+        endpoint: String,
+        location: Location,
+    ) -> Result<Self> {
+        let mut api = Self::open(&Address::Unix(service.socket()), endpoint, location).await?;
+        api.service = Some(service);
+        Ok(api)
+    }
+
+    /// Awaits a call to [`Api::client`], within a limit.
+    pub(crate) async fn call<T>(call: impl Future<Output = podman_api::Result<T>>) -> Result<T> {
+        within(REPLY_LIMIT, async { call.await.map_err(fault::from_client) }).await
+    }
+}
+
+fn check_version(version: &str) -> Result<()> {
+    let mut numbers = version.split('.').map_while(|number| number.parse::<u32>().ok());
+    if numbers.next().zip(numbers.next()).is_some_and(|found| found < OLDEST_VERSION) {
+        let (major, minor) = OLDEST_VERSION;
+        return Err(Error::new(ErrorKind::Unavailable, format!("Podman {version} is too old"))
+            .with_hint(format!("upgrade to Podman {major}.{minor} or later")));
+    }
+    Ok(())
+}
+
+#[cfg(all(test, unix))]
+mod tests;

@@ -1,0 +1,79 @@
+//! Podman's framing of output: a stream number, three spare bytes, a length, and that many bytes.
+
+use std::io;
+
+use rekind_plugin_api::{Error, Result};
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+use crate::fault;
+
+enum Stream {
+    Output,
+    Errors,
+}
+
+/// Sends each frame to its stream as it comes.
+pub(super) async fn split(
+    mut frames: impl AsyncBufRead + Unpin,
+    mut output: impl AsyncWrite + Unpin,
+    mut errors: impl AsyncWrite + Unpin,
+) -> Result<()> {
+    while let Some((stream, length)) = header(&mut frames).await? {
+        match stream {
+            Stream::Output => payload(&mut frames, length, &mut output).await?,
+            Stream::Errors => payload(&mut frames, length, &mut errors).await?,
+        }
+    }
+    Ok(())
+}
+
+/// Sends both streams to one place.
+pub(super) async fn merge(
+    mut frames: impl AsyncBufRead + Unpin,
+    mut output: impl AsyncWrite + Unpin,
+) -> Result<()> {
+    while let Some((_, length)) = header(&mut frames).await? {
+        payload(&mut frames, length, &mut output).await?;
+    }
+    Ok(())
+}
+
+async fn header(frames: &mut (impl AsyncBufRead + Unpin)) -> Result<Option<(Stream, usize)>> {
+    match frames.fill_buf().await {
+        Ok([]) => return Ok(None),
+        // This is how the end looks when a command has left some of its input unread.
+        Err(error) if error.kind() == io::ErrorKind::ConnectionReset => return Ok(None),
+        Err(error) => return Err(fault::cut_off(&error)),
+        Ok(_) => {}
+    }
+    let mut header = [0; 8];
+    frames.read_exact(&mut header).await.map_err(|error| fault::cut_off(&error))?;
+    let [stream, _, _, _, length @ ..] = header;
+    let stream = match stream {
+        1 => Stream::Output,
+        2 => Stream::Errors,
+        _ => {
+            return Err(Error::other(format!("Podman sent output on an unknown stream, {stream}")));
+        }
+    };
+    Ok(Some((stream, u32::from_be_bytes(length) as usize)))
+}
+
+async fn payload(
+    frames: &mut (impl AsyncBufRead + Unpin),
+    mut length: usize,
+    sink: &mut (impl AsyncWrite + Unpin),
+) -> Result<()> {
+    let unwritable = |cause: io::Error| Error::other("cannot pass the output on").caused_by(&cause);
+    while length > 0 {
+        let available = frames.fill_buf().await.map_err(|error| fault::cut_off(&error))?;
+        if available.is_empty() {
+            return Err(fault::cut_off(&io::Error::from(io::ErrorKind::UnexpectedEof)));
+        }
+        let count = available.len().min(length);
+        sink.write_all(&available[..count]).await.map_err(unwritable)?;
+        frames.consume(count);
+        length -= count;
+    }
+    sink.flush().await.map_err(unwritable)
+}

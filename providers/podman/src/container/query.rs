@@ -1,0 +1,151 @@
+//! Lists and describes containers, reading only the few fields that matter.
+
+use std::collections::BTreeMap;
+
+use hyper::Method;
+use rekind_plugin_api::message::{
+    Attachment, Container, ContainerDetails, Containers, Filter, Port, Protocol, State,
+};
+use rekind_plugin_api::{Error, ErrorKind, Result, process};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::connection::{Api, Connection, REPLY_LIMIT, within};
+use crate::{fault, json};
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Listed {
+    names: Vec<String>,
+    labels: Option<Labels>,
+    state: String,
+}
+
+/// Podman 6 made labels a list in templates, so they are taken in either shape.
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Labels {
+    Map(BTreeMap<String, String>),
+    List(Vec<String>),
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Inspected {
+    state: Status,
+    network_settings: NetworkSettings,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Status {
+    status: String,
+    exit_code: i32,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct NetworkSettings {
+    networks: BTreeMap<String, Addresses>,
+    /// By `port/protocol`.
+    ports: BTreeMap<String, Vec<Binding>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Addresses {
+    #[serde(rename = "IPAddress")]
+    ipv4: String,
+    #[serde(rename = "GlobalIPv6Address")]
+    ipv6: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Binding {
+    host_ip: String,
+    host_port: String,
+}
+
+pub(crate) async fn list(connection: &Connection, filter: &Filter) -> Result<Containers> {
+    let listed: Vec<Listed> = match connection.shortcut().await? {
+        // One `podman ps` takes less than starting a service, and often nothing else is asked.
+        Some(mut podman) => {
+            // The command line would split a value at its commas, so values are compared here.
+            podman.args(["ps", "--all", "--format=json", "--filter"]);
+            podman.arg(format!("label={}", filter.label));
+            json::parse(&within(REPLY_LIMIT, process::output(podman)).await.map_err(broken)?)?
+        }
+        None => {
+            let request = connection.api().await?.http.libpod(Method::GET, "containers/json");
+            let filters = json!({ "label": [filter.label] });
+            request.query("all", true).query("filters", filters).read().await?
+        }
+    };
+    let selected = |container: &Container| {
+        let value = container.labels.get(&filter.label);
+        value.is_some() && (filter.value.is_none() || value == filter.value.as_ref())
+    };
+    let containers = listed.into_iter().filter_map(Listed::describe).filter(selected).collect();
+    Ok(Containers { containers })
+}
+
+fn broken(cause: Error) -> Error {
+    let mut error = Error::new(ErrorKind::Unavailable, "podman ps failed").caused_by(&cause);
+    error.hint = fault::explain(&cause.message).hint;
+    error
+}
+
+impl Listed {
+    fn describe(self) -> Option<Container> {
+        let pair = |label: &String| {
+            let (key, value) = label.split_once('=').unwrap_or((label, ""));
+            (key.to_owned(), value.to_owned())
+        };
+        let labels = match self.labels? {
+            Labels::Map(labels) => labels,
+            Labels::List(labels) => labels.iter().map(pair).collect(),
+        };
+        Some(Container { name: self.names.into_iter().next()?, labels, state: state(&self.state) })
+    }
+}
+
+pub(crate) async fn inspect(api: &Api, name: &str) -> Result<ContainerDetails> {
+    // podman-api would have Podman add up the container's files each time.
+    let report: Value = api.http.libpod(Method::GET, super::path(name, "json")).read().await?;
+    let Inspected { state: status, network_settings } = json::read(report.clone())?;
+    let mut details =
+        ContainerDetails { state: state(&status.status), report, ..Default::default() };
+    if details.state == State::Stopped {
+        let has_run = matches!(status.status.as_str(), "exited" | "stopped");
+        details.exit_code = has_run.then_some(status.exit_code);
+        return Ok(details);
+    }
+    for (network, Addresses { ipv4, ipv6 }) in network_settings.networks {
+        let (ipv4, ipv6) = (ipv4.parse().ok(), ipv6.parse().ok());
+        details.networks.push(Attachment { network, ipv4, ipv6 });
+    }
+    for (inside, bindings) in &network_settings.ports {
+        details.ports.extend(bindings.iter().filter_map(|binding| port(inside, binding)));
+    }
+    Ok(details)
+}
+
+fn port(inside: &str, binding: &Binding) -> Option<Port> {
+    let (container_port, protocol) = inside.split_once('/')?;
+    let protocols = [Protocol::Tcp, Protocol::Udp, Protocol::Sctp];
+    Some(Port {
+        host_address: binding.host_ip.parse().ok(),
+        host_port: binding.host_port.parse().ok()?,
+        container_port: container_port.parse().ok()?,
+        protocol: protocols.into_iter().find(|known| known.as_str() == protocol)?,
+    })
+}
+
+fn state(status: &str) -> State {
+    match status {
+        "running" => State::Running,
+        "configured" | "created" | "initialized" | "exited" | "stopped" => State::Stopped,
+        _ => State::Other,
+    }
+}

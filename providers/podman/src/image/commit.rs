@@ -1,0 +1,114 @@
+//! Stores a container as an image that inherits from the container's image, and from nothing else.
+//!
+//! Podman's commit copies in the container's variables, labels, ports and volumes, and can unset
+//! none of them. So it only makes the layer. The image itself is loaded from an archive that holds
+//! a config and no layers, which Podman finds in its store by their digests.
+
+use std::io::{self, Cursor};
+
+use hyper::Method;
+use rekind_plugin_api::message::Commit;
+use rekind_plugin_api::{Error, ErrorKind, Result};
+use ring::digest::{SHA256, digest};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use crate::connection::{Api, TRANSFER_LIMIT, escape};
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Container {
+    image: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Stored {
+    id: String,
+    created: Value,
+    architecture: String,
+    os: String,
+    config: Map<String, Value>,
+    #[serde(rename = "RootFS")]
+    root: Root,
+    history: Vec<Value>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Root {
+    layers: Vec<String>,
+}
+
+pub(crate) async fn commit(api: &Api, commit: &Commit) -> Result<()> {
+    if commit.image.is_empty() {
+        return Err(Error::new(ErrorKind::Invalid, "the new image has no name"));
+    }
+    let path = format!("containers/{}/json", escape(&commit.container));
+    let container: Container = api.http.libpod(Method::GET, path).read().await?;
+    let base: Stored = super::read(api, &container.image).await?;
+
+    let request = api.http.libpod(Method::POST, "commit").query("container", &commit.container);
+    let Stored { id: draft, .. } = request.limit(TRANSFER_LIMIT).read().await?;
+    let load = async {
+        let archive = archive(&super::read(api, &draft).await?, base.config, commit)?;
+        super::load(api, Cursor::new(archive)).await
+    };
+    let loaded = load.await;
+    loaded.and(super::remove(api, &draft).await)
+}
+
+fn archive(draft: &Stored, mut config: Map<String, Value>, commit: &Commit) -> io::Result<Vec<u8>> {
+    config.insert("Entrypoint".into(), json!(commit.entrypoint));
+    config.remove("Cmd");
+    let image = json!({
+        "created": draft.created,
+        "architecture": draft.architecture,
+        "os": draft.os,
+        "config": config,
+        "rootfs": { "type": "layers", "diff_ids": draft.root.layers },
+        "history": draft.history,
+    });
+    let layers = draft.root.layers.iter().map(|digest| {
+        // The size is unknown. Podman describes layers afresh when it saves or pushes them.
+        json!({ "mediaType": "application/vnd.oci.image.layer.v1.tar", "digest": digest, "size": -1 })
+    });
+
+    let mut layout = Layout(tar::Builder::new(Vec::new()));
+    let manifest = json!({
+        "schemaVersion": 2,
+        "config": layout.add_blob("config", &image)?,
+        "layers": layers.collect::<Vec<_>>(),
+    });
+    let mut manifest = layout.add_blob("manifest", &manifest)?;
+    manifest["annotations"] = json!({ "org.opencontainers.image.ref.name": commit.image });
+    layout
+        .add("index.json", &json!({ "schemaVersion": 2, "manifests": [manifest] }).to_string())?;
+    layout.add("oci-layout", r#"{"imageLayoutVersion":"1.0.0"}"#)?;
+    layout.0.into_inner()
+}
+
+/// An OCI image layout in a tar archive.
+struct Layout(tar::Builder<Vec<u8>>);
+
+impl Layout {
+    /// Returns the blob's descriptor.
+    fn add_blob(&mut self, kind: &str, blob: &Value) -> io::Result<Value> {
+        let blob = blob.to_string();
+        let hash = digest(&SHA256, blob.as_bytes());
+        let hash: String = hash.as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
+        self.add(&format!("blobs/sha256/{hash}"), &blob)?;
+        Ok(json!({
+            "mediaType": format!("application/vnd.oci.image.{kind}.v1+json"),
+            "digest": format!("sha256:{hash}"),
+            "size": blob.len(),
+        }))
+    }
+
+    fn add(&mut self, path: &str, contents: &str) -> io::Result<()> {
+        let mut header = tar::Header::new_ustar();
+        header.set_mode(0o644);
+        header.set_size(contents.len() as u64);
+        self.0.append_data(&mut header, path, contents.as_bytes())
+    }
+}

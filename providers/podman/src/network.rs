@@ -1,0 +1,174 @@
+//! Bridge networks.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use hyper::Method;
+use podman_api::models::Subnet;
+use podman_api::opts::NetworkCreateOpts;
+use rekind_plugin_api::message::{Network, NetworkSpec};
+use rekind_plugin_api::{Error, ErrorKind, Events, Result};
+use serde::Deserialize;
+
+use crate::connection::{Api, escape};
+use crate::host::Uplink;
+
+const DEFAULT_MTU: u32 = 1500;
+/// The kernel takes IPv6 off an interface whose MTU is lower.
+const MIN_IPV6_MTU: u32 = 1280;
+
+/// How Podman's network backends say that a subnet is taken.
+const OVERLAPS: [&str; 3] = [
+    "already used on the host or by another config",
+    "being used by a network interface",
+    "already being used by a cni configuration",
+];
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Inspected {
+    id: String,
+    #[serde(rename = "IPAM")]
+    ipam: Ipam,
+    options: BTreeMap<String, String>,
+    containers: BTreeMap<String, Member>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Ipam {
+    config: Vec<Range>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Range {
+    subnet: String,
+    gateway: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Member {
+    #[serde(rename = "IPv4Address")]
+    ipv4: String,
+    #[serde(rename = "IPv6Address")]
+    ipv6: String,
+}
+
+pub(crate) async fn ensure(
+    api: &Api,
+    spec: &NetworkSpec,
+    uplink: Uplink,
+    events: &Events,
+) -> Result<Network> {
+    match inspect(api, &spec.name).await {
+        Ok(found) if uplink.ipv6 || !found.has_ipv6() => return Ok(found.describe()),
+        // By ID, so as not to remove the replacement that another caller has just made.
+        Ok(found) => match remove(api, &found.id).await {
+            Err(cause) if cause.kind != ErrorKind::NotFound => {
+                return Err(unusable(&spec.name, &cause));
+            }
+            _ => events.quirk("network-replaced", "the network had IPv6, which is switched off"),
+        },
+        Err(error) if error.kind == ErrorKind::NotFound => {}
+        Err(error) => return Err(error),
+    }
+    create(api, spec, uplink, events).await?;
+    Ok(inspect(api, &spec.name).await?.describe())
+}
+
+/// Succeeds too if another caller makes the network first.
+async fn create(api: &Api, spec: &NetworkSpec, uplink: Uplink, events: &Events) -> Result<()> {
+    let mtu = choose_mtu(api, uplink, events).await;
+    if spec.ipv6_subnets.is_empty() {
+        return create_with(api, &spec.name, None, mtu).await;
+    }
+    if !uplink.ipv6 {
+        events.quirk("no-ipv6", "IPv6 is switched off, so the network has only IPv4");
+        return create_with(api, &spec.name, None, mtu).await;
+    }
+    for subnet in &spec.ipv6_subnets {
+        match create_with(api, &spec.name, Some(subnet), mtu).await {
+            Err(error) if OVERLAPS.iter().any(|phrase| error.message.contains(phrase)) => {}
+            Err(error) if error.message.contains("is ipv6 enabled in the kernel") => {
+                events.quirk("no-ipv6", "Podman refused IPv6, so the network has only IPv4");
+                return create_with(api, &spec.name, None, mtu).await;
+            }
+            outcome => return outcome,
+        }
+    }
+    // What it overlapped with may be this very network.
+    inspect(api, &spec.name).await.map(drop).map_err(|_| {
+        let (name, subnets) = (&spec.name, spec.ipv6_subnets.join(", "));
+        Error::other(format!("every IPv6 subnet for the network {name} is taken: {subnets}"))
+            .with_hint(format!("make it on a free one: `podman network create --ipv6 {name}`"))
+    })
+}
+
+async fn create_with(api: &Api, name: &str, ipv6: Option<&str>, mtu: Option<u32>) -> Result<()> {
+    let subnet =
+        |cidr: &str| Subnet { subnet: Some(cidr.into()), gateway: None, lease_range: None };
+    let options = NetworkCreateOpts::builder()
+        .name(name)
+        .driver("bridge")
+        // The API, unlike the command line, leaves it off. Nodes find registries by name.
+        .dns_enabled(true)
+        // With this, Podman adds a free IPv4 subnet to the one given.
+        .ipv6_enabled(ipv6.is_some())
+        .subnets(ipv6.map(subnet))
+        .options(mtu.map(|mtu| ("mtu", mtu.to_string())))
+        .build();
+    match Api::call(api.client.networks().create(&options)).await {
+        Err(error) if error.kind != ErrorKind::AlreadyExists => Err(error),
+        _ => Ok(()),
+    }
+}
+
+/// Packets that are too large for the way out can vanish, which stalls pulls inside nodes.
+async fn choose_mtu(api: &Api, uplink: Uplink, events: &Events) -> Option<u32> {
+    let default = inspect(api, "podman").await.ok();
+    let configured = default.and_then(|network| network.options.get("mtu")?.parse().ok());
+    let (mtu, origin) = match configured {
+        Some(mtu) => (mtu, "Podman's default network"),
+        None => (uplink.mtu.filter(|mtu| *mtu < DEFAULT_MTU)?, "the default route"),
+    };
+    let mtu = mtu.max(MIN_IPV6_MTU);
+    events.quirk("network-mtu", format!("the network's MTU is {mtu}, to suit {origin}"));
+    Some(mtu)
+}
+
+fn unusable(name: &str, cause: &Error) -> Error {
+    Error::new(ErrorKind::Invalid, format!("the network {name} has IPv6, which is switched off"))
+        .caused_by(cause)
+        .with_hint(format!(
+            "remove the containers that `podman ps --all --filter network={name}` lists, or run \
+             `sudo sysctl net.ipv6.conf.all.disable_ipv6=0`"
+        ))
+}
+
+/// Before Podman 5, only the Docker-compatible API lists a network's containers.
+async fn inspect(api: &Api, name: &str) -> Result<Inspected> {
+    api.http.compat(Method::GET, format!("networks/{}", escape(name))).read().await
+}
+
+pub(crate) async fn remove(api: &Api, name: &str) -> Result<()> {
+    Api::call(api.client.networks().get(escape(name)).delete()).await.map(drop)
+}
+
+impl Inspected {
+    fn has_ipv6(&self) -> bool {
+        self.ipam.config.iter().any(|range| range.subnet.contains(':'))
+    }
+
+    fn describe(&self) -> Network {
+        let gateways = self.ipam.config.iter().map(|range| &range.gateway);
+        let members = self.containers.values().flat_map(|member| [&member.ipv4, &member.ipv6]);
+        let address = |cidr: &String| cidr.split('/').next()?.parse::<IpAddr>().ok();
+        Network {
+            subnets: self.ipam.config.iter().map(|range| range.subnet.clone()).collect(),
+            used_addresses: gateways.chain(members).filter_map(address).collect(),
+            fixed_addresses: true,
+        }
+    }
+}
