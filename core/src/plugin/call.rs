@@ -106,9 +106,10 @@ impl Answer {
             Ok(error) if status == abi::PANICKED => {
                 plugin.fault(format_args!("panicked in {method}: {error}"))
             }
-            Ok(mut error) if error.message.is_empty() => {
-                error.message = plugin.fault(format_args!("failed in {method}")).message;
-                error
+            Ok(error) if error.message.is_empty() => {
+                let mut fault = plugin.fault(format_args!("failed in {method}"));
+                fault.kind = error.kind;
+                fault
             }
             Ok(error) => error,
         })

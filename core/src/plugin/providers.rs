@@ -11,7 +11,7 @@ use rekind_plugin_api::{ErrorKind, Remote};
 
 use super::connection::Connection;
 use super::load::load;
-use super::race::{AFTER_OTHER, race};
+use super::race::PATIENCE;
 use super::search::SearchPath;
 use super::table::{Origin, Plugin};
 use crate::{Cluster, Engine, Error, Event, Reporter, Result};
@@ -114,7 +114,7 @@ impl Providers {
     /// Asks for a provider, whatever the environment says.
     #[must_use]
     pub fn prefer(mut self, name: Option<impl Into<String>>) -> Self {
-        self.preferred = name.map(Into::into);
+        self.preferred = name.map(Into::into).filter(|name| !name.is_empty());
         self
     }
 
@@ -166,7 +166,8 @@ impl Providers {
 
     async fn status(&self, name: &str) -> ProviderStatus {
         let plugin = self.plugin(name).ok();
-        let answer = tokio::time::timeout(AFTER_OTHER, async { probe(&self.connect(name)?).await });
+        let answer =
+            tokio::time::timeout(PATIENCE.after_other, async { probe(&self.connect(name)?).await });
         ProviderStatus {
             name: name.into(),
             version: plugin.as_ref().map(|plugin| plugin.version.to_string()),
@@ -204,7 +205,7 @@ impl Providers {
     ) -> Result<Vec<T>> {
         self.search_path()?;
         let questions = self.detected.iter().map(|name| async { ask(self.connect(name)?).await });
-        let outcomes = race(questions.collect::<Vec<_>>(), settles).await;
+        let outcomes = PATIENCE.race(questions.collect(), settles).await;
         let (mut answers, mut failures) = (Vec::new(), Vec::new());
         for (name, outcome) in self.detected.iter().zip(outcomes) {
             match outcome.unwrap_or_else(|| Err(too_slow(name))) {
