@@ -13,6 +13,8 @@ pub mod export;
 pub mod message;
 pub mod process;
 mod provider;
+#[cfg(any(test, feature = "schema"))]
+mod schema;
 mod stream;
 
 pub use async_trait::async_trait;
@@ -21,4 +23,6 @@ pub use call::{Call, Event, Events};
 pub use definition::{Definition, PROTOCOL};
 pub use error::{Error, ErrorKind, Result};
 pub use provider::{Provider, Remote, Transport};
+#[cfg(any(test, feature = "schema"))]
+pub use schema::schema;
 pub use stream::{Input, Output, pipe};

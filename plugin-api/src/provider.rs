@@ -22,7 +22,7 @@ pub trait Transport: Send + Sync + 'static {
 pub struct Remote<T>(pub T);
 
 macro_rules! methods {
-    ($($(#[$doc:meta])* $wire:literal => fn $method:ident($request:ty) -> $reply:ty;)*) => {
+    ($($(#[doc = $doc:literal])* $wire:literal => fn $method:ident($request:ty) -> $reply:ty;)*) => {
         /// One container engine.
         ///
         /// Calls may run at the same time. The host cancels a call by dropping its future.
@@ -30,7 +30,7 @@ macro_rules! methods {
         #[async_trait]
         pub trait Provider: Send + Sync + 'static {
             $(
-                $(#[$doc])*
+                $(#[doc = $doc])*
                 #[doc = concat!("\n\nOn the wire: `", $wire, "`.")]
                 async fn $method(&self, request: $request, call: Call) -> Result<$reply> {
                     drop((request, call));
@@ -47,6 +47,13 @@ macro_rules! methods {
                     serde_json::from_slice(&reply).map_err(|fault| self.0.malformed($wire, fault))
                 }
             )*
+        }
+
+        /// Each method's description and message types, by its name.
+        #[cfg(any(test, feature = "schema"))]
+        pub(crate) fn describe(generator: &mut schemars::SchemaGenerator) -> serde_json::Value {
+            use crate::schema::method;
+            serde_json::json!({$($wire: method::<$request, $reply>(generator, &[$($doc),*]),)*})
         }
 
         /// Runs the method that a JSON request names.

@@ -8,7 +8,7 @@
 macro_rules! messages {
     ($($item:item)*) => {$(
         #[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-        #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+        #[cfg_attr(any(test, feature = "schema"), derive(schemars::JsonSchema))]
         #[serde(default)]
         $item
     )*};
@@ -19,7 +19,7 @@ macro_rules! keywords {
     ($($item:item)*) => {$(
         #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
         #[derive(serde::Serialize, serde::Deserialize)]
-        #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+        #[cfg_attr(any(test, feature = "schema"), derive(schemars::JsonSchema))]
         #[serde(rename_all = "snake_case")]
         $item
     )*};
