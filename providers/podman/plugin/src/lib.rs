@@ -1,1 +1,3 @@
 //! The podman provider as a library that rekind loads.
+
+rekind_plugin_api::export_provider!(rekind_podman::DEFINITION);
