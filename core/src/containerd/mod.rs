@@ -5,6 +5,8 @@
 mod names;
 mod registries;
 mod snapshotter;
+#[cfg(test)]
+mod tests;
 
 use serde::Deserialize;
 use serde_json::Value;

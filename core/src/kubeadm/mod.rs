@@ -11,6 +11,8 @@ mod merge;
 mod patch;
 mod read;
 mod review;
+#[cfg(test)]
+mod tests;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 

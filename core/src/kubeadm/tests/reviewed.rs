@@ -1,0 +1,187 @@
+use super::*;
+use crate::Event;
+
+/// Each event as a line. The last of `versions` serves the remaining nodes.
+fn reviewed(config: &Config, versions: &[&str], rootless: bool) -> Result<Vec<String>> {
+    let each = versions.iter().chain(std::iter::repeat(&versions[versions.len() - 1]));
+    let versions: Vec<_> = each.take(config.nodes.len()).map(|text| text.parse().unwrap()).collect();
+    let (reporter, events) = Reporter::recording();
+    review(config, &versions, rootless, &reporter)?;
+    let line = |event| match event {
+        Event::Warning { message, hint } => format!("warning: {message} ({})", hint.unwrap()),
+        Event::Quirk { reason, .. } => format!("quirk: {reason}"),
+        Event::Note(text) => format!("note: {text}"),
+        other => panic!("{other:?}"),
+    };
+    Ok(events().into_iter().map(line).collect())
+}
+
+#[track_caller]
+fn assert_says(config: &Config, versions: &[&str], fragments: &[&str]) {
+    let lines = reviewed(config, versions, false).unwrap();
+    assert_eq!(lines.len(), usize::from(!fragments.is_empty()), "{lines:#?}");
+    for fragment in fragments {
+        assert!(lines[0].contains(fragment), "{fragment:?} is not in {:?}", lines[0]);
+    }
+}
+
+fn three_nodes(rest: &str) -> Config {
+    config(&format!("nodes: [{{}}, {{role: worker}}, {{role: worker}}]\n{rest}"))
+}
+
+#[test]
+fn patches_that_work_draw_no_comment() {
+    let config = three_nodes(
+        "featureGates: {A: true}\nkubeadmConfigPatches:\n\
+         - '{kind: JoinConfiguration, nodeRegistration: {kubeletExtraArgs: {node-labels: a=b}}}'\n\
+         - '{kind: KubeletConfiguration, apiVersion: kubelet.config.k8s.io/v1beta1, maxPods: 9}'\n\
+         - '{kind: ClusterConfiguration, scheduler: {extraArgs: {feature-gates: \"A=false,B=true\"}}}'",
+    );
+    for version in [V1BETA2, V1BETA3, V1BETA4] {
+        assert_says(&config, &[version], &[]);
+    }
+}
+
+#[test]
+fn a_patch_for_another_version_is_reported_once() {
+    let config = three_nodes(
+        "kubeadmConfigPatchesJSON6902:\n\
+         - {group: kubeadm.k8s.io, version: v1beta3, kind: JoinConfiguration, patch: '[]'}",
+    );
+    assert_says(&config, &[V1BETA3], &[]);
+    assert_says(
+        &config,
+        &[V1BETA4],
+        &[
+            "warning: kubeadmConfigPatchesJSON6902[0]: the JoinConfiguration patch for kubeadm.k8s.io/v1beta3",
+            "v1.36.3 uses kubeadm.k8s.io/v1beta4",
+            "`version: v1beta4`",
+        ],
+    );
+    assert_says(&config, &[V1BETA4, V1BETA4, V1BETA3], &["is skipped"]);
+}
+
+#[test]
+fn a_twin_for_the_version_in_use_makes_it_a_quirk() {
+    let pinned = |kind, api| format!("kind: {kind}Configuration\napiVersion: kubeadm.k8s.io/{api}");
+    let twins = patched_by(&[&pinned("Init", "v1beta3"), &pinned("Init", "v1beta4")]);
+    assert_says(&twins, &[V1BETA3], &["quirk: kubeadmConfigPatches[1]"]);
+    let strangers = patched_by(&[&pinned("Init", "v1beta3"), &pinned("Cluster", "v1beta4")]);
+    assert_says(&strangers, &[V1BETA3], &["warning: kubeadmConfigPatches[1]"]);
+}
+
+#[test]
+fn an_unknown_kind_gets_a_suggestion() {
+    for (patch, fragment) in [
+        ("kind: ClusterConfig", "did you mean `kind: ClusterConfiguration`"),
+        ("kind: kubeletconfiguration", "did you mean `kind: KubeletConfiguration`"),
+        ("kind: InitCofniguration", "did you mean `kind: InitConfiguration`"),
+        ("kind: KubeSchedulerConfiguration", "set `kind` to one of"),
+        ("apiServer: {}", "has no `kind`"),
+    ] {
+        assert_says(&patched_by(&[patch]), &[V1BETA4], &["warning", fragment]);
+    }
+}
+
+#[test]
+fn a_document_that_the_node_does_not_read_is_reported() {
+    for kind in ["Cluster", "Init", "Kubelet", "KubeProxy"] {
+        let patches = format!("kubeadmConfigPatches: ['kind: {kind}Configuration']");
+        let config = config(&format!("nodes: [{{role: worker, {patches}}}, {{{patches}}}, {{{patches}}}]"));
+        let both = "warning: nodes[0].kubeadmConfigPatches[0], nodes[2].kubeadmConfigPatches[0]: ";
+        assert_says(&config, &[V1BETA4], &[both, "has no effect"]);
+    }
+    let (init, join) = ("kind: InitConfiguration", "kind: JoinConfiguration");
+    assert_says(&patched_by(&[join]), &[V1BETA4], &["warning", "`kind: InitConfiguration`"]);
+    assert_says(&patched_by(&[init, join]), &[V1BETA4], &["quirk", "no node joins"]);
+    let no_proxy = "networking: {kubeProxyMode: none}\nkubeadmConfigPatches: ['kind: KubeProxyConfiguration']";
+    assert_says(&config(no_proxy), &[V1BETA4], &["kubeProxyMode is none"]);
+}
+
+#[test]
+fn fields_of_kubeadm_join_are_reported() {
+    let merged = three_nodes("kubeadmConfigPatches: ['{kind: JoinConfiguration, caCertPath: /a}']");
+    assert_says(&merged, &[V1BETA4], &["`caCertPath` does not affect"]);
+    let operated = three_nodes(
+        "kubeadmConfigPatchesJSON6902:\n\
+         - {kind: JoinConfiguration, patch: '[{op: add, path: /discovery/timeout, value: 1m}]'}",
+    );
+    assert_says(&operated, &[V1BETA3], &["`discovery` does not affect"]);
+}
+
+#[test]
+fn what_a_merge_leaves_out_is_reported() {
+    for (fields, version, fragment) in [
+        ("extraArgs:\n    key-file: a\n    key-file: b", V1BETA4, "duplicate key \"key-file\""),
+        ("extraArgs: [{name: k, value: a}, {name: k, value: b}]", V1BETA3, "repeats a flag"),
+        ("extraArgs: [--v=2]", V1BETA4, "without `name` or `value`"),
+        ("extraArgs: --v=2", V1BETA3, "apiServer.extraArgs is ignored"),
+        ("certSANs: a.test", V1BETA3, "apiServer.certSANs is ignored"),
+        ("extraArgs: {v: 2}\napiVersion: kubeadm.k8s.io/v1beta4", V1BETA4, "rekind translates it"),
+    ] {
+        let config = patched_by(&[&format!("kind: ClusterConfiguration\napiServer:\n  {fields}")]);
+        assert_says(&config, &[version], &["warning", fragment]);
+    }
+}
+
+#[test]
+fn replacing_what_the_config_gave_is_reported() {
+    let gates = config(
+        "featureGates: {A: true, B: true}\n\
+         kubeadmConfigPatches: ['{kind: ClusterConfiguration, scheduler: {extraArgs: {feature-gates: B=true}}}']",
+    );
+    let labels = config(
+        "nodes: [{labels: {tier: a}}]\n\
+         kubeadmConfigPatches: ['{kind: InitConfiguration, nodeRegistration: {kubeletExtraArgs: {node-labels: x=y}}}']",
+    );
+    for version in [V1BETA3, V1BETA4] {
+        assert_says(&gates, &[version], &["scheduler: ", "loses A from `featureGates`"]);
+        assert_says(&labels, &[version], &["lab-control-plane: ", "loses tier from `labels`"]);
+    }
+}
+
+#[test]
+fn a_patched_in_label_that_stops_the_kubelet_is_refused() {
+    let config = patched_by(&["kind: InitConfiguration\nnodeRegistration:\n  \
+         kubeletExtraArgs: {node-labels: 'a=b,node-role.kubernetes.io/edge='}"]);
+    let error = reviewed(&config, &[V1BETA4], false).unwrap_err();
+    assert!(error.to_string().contains("node-role.kubernetes.io/edge"), "{error}");
+}
+
+#[test]
+fn skew_is_refused_where_it_cannot_work_and_reported_where_unsupported() {
+    let workers = three_nodes("");
+    assert_says(&workers, &["v1.36.0", "v1.33.0", "v1.36.9"], &[]);
+    assert_says(&workers, &["v1.36.0", "v1.32.0"], &["lab-worker, lab-worker2: ", "4 minor versions behind"]);
+    assert_says(&workers, &["v1.27.0", "v1.24.0"], &["at most 2"]);
+    assert_says(&workers, &["v1.35.0", "v1.36.0"], &["newer than the API server"]);
+    assert!(reviewed(&workers, &["v1.34.0", "v1.36.0"], false).is_err());
+
+    let control_planes = config("nodes: [{}, {}]");
+    assert_says(&control_planes, &["v1.35.0", "v1.36.0"], &[]);
+    let error = reviewed(&control_planes, &["v1.36.0", "v1.34.0"], false).unwrap_err();
+    assert!(error.to_string().starts_with("version skew: lab-control-plane has"), "{error}");
+}
+
+#[test]
+fn versions_out_of_range_are_told() {
+    let mut config = three_nodes("");
+    assert!(reviewed(&config, &["v1.22.0"], true).is_ok());
+    assert!(reviewed(&config, &["v1.21.9"], true).unwrap_err().to_string().contains("rootless"));
+    assert!(reviewed(&config, &["v1.15.0"], false).is_ok());
+    assert!(reviewed(&config, &["v1.14.9"], false).is_err());
+    assert_says(&config, &["v1.37.0"], &["note: Kubernetes v1.37.0", "v1beta4"]);
+    config.settings.prefer_v1beta4 = true;
+    assert_says(&config, &["v1.31.0"], &[]);
+    assert_says(&config, &["v1.30.3"], &["cannot read kubeadm v1beta4, so v1beta3 is used"]);
+}
+
+#[test]
+fn nftables_needs_a_kube_proxy_that_has_it() {
+    let plain = config("networking: {kubeProxyMode: nftables}");
+    let gated = config("networking: {kubeProxyMode: nftables}\nfeatureGates: {NFTablesProxyMode: true}");
+    assert_says(&plain, &["v1.31.0"], &[]);
+    assert_says(&plain, &["v1.30.3"], &["will not start", "NFTablesProxyMode"]);
+    assert_says(&gated, &["v1.29.0"], &[]);
+    assert_says(&gated, &["v1.28.0"], &["will not start"]);
+}
