@@ -11,6 +11,8 @@ pub mod conformance;
 
 mod containerd;
 
+mod describe;
+
 mod engine;
 
 mod error;
@@ -34,6 +36,7 @@ mod version;
 mod yaml;
 
 pub use cluster::{Cluster, Node, NodeRole};
+pub use describe::describe;
 pub use engine::Engine;
 pub use error::{Error, Evidence, Result};
 pub use rekind_plugin_api::Provider;

@@ -67,7 +67,7 @@ pub(crate) fn patch(
         })?;
     }
 
-    let mut files = registries::modernize(&mut config, containerd_major, reporter)?;
+    let mut files = registries::modernize(&mut config, &reader, reporter)?;
     files.insert(0, (CONFIG_PATH.into(), to_toml(config)?));
     Ok(files)
 }

@@ -13,9 +13,11 @@ pub(super) const CRI: &str = "io.containerd.grpc.v1.cri";
 pub(super) const CRI_IMAGES: &str = "io.containerd.cri.v1.images";
 const CRI_RUNTIME: &str = "io.containerd.cri.v1.runtime";
 
-const STILL_IN_CRI: [&str; 6] = [
+/// What works under the old name in any version. `registry` does because rekind moves it.
+const STILL_IN_CRI: [&str; 7] = [
     "disable_tcp_service",
     "enable_tls_streaming",
+    "registry",
     "stream_idle_timeout",
     "stream_server_address",
     "stream_server_port",

@@ -9,7 +9,7 @@ use std::net::IpAddr;
 
 use serde_json::{Map, Value, json};
 
-use super::names::{CRI, CRI_IMAGES};
+use super::names::{CRI, CRI_IMAGES, Reader};
 use super::to_toml;
 use crate::{Error, Reporter, Result};
 
@@ -22,14 +22,14 @@ const DOCKER_HUB: (&str, &str) = ("docker.io", "registry-1.docker.io");
 /// Takes the old settings out of `config`, and returns the files that replace them.
 pub(super) fn modernize(
     config: &mut Value,
-    containerd_major: u64,
+    &Reader { version, containerd_major }: &Reader,
     reporter: &Reporter,
 ) -> Result<Vec<(String, String)>> {
     let Some(plugins) = config.get_mut("plugins").and_then(Value::as_object_mut) else {
         return Ok(Vec::new());
     };
     if containerd_major >= 2 {
-        unite_registry_tables(plugins);
+        unite_registry_tables(plugins, version);
     }
     let owner = if containerd_major >= 2 { CRI_IMAGES } else { CRI };
     let Some(settings) = plugins.get_mut(owner) else { return Ok(Vec::new()) };
@@ -63,9 +63,11 @@ pub(super) fn modernize(
 
 /// containerd 2 overwrites the `registry` table under the new name with the one under the old, or
 /// ignores the old one, depending on the config's version. The new name alone always works.
-fn unite_registry_tables(plugins: &mut Map<String, Value>) {
-    let old = plugins.get_mut(CRI).and_then(Value::as_object_mut);
-    if let Some(registry) = old.and_then(|old| old.remove("registry")) {
+fn unite_registry_tables(plugins: &mut Map<String, Value>, version: u64) {
+    let has_new = plugins.get(CRI_IMAGES).is_some_and(|new| new.get("registry").is_some());
+    let Some(old) = plugins.get_mut(CRI).and_then(Value::as_object_mut) else { return };
+    let works_as_it_is = version < 3 && !has_new && !old.get("registry").is_some_and(Legacy::is_in);
+    if !works_as_it_is && let Some(registry) = old.remove("registry") {
         let images = plugins.entry(CRI_IMAGES).or_insert(Value::Null);
         json_patch::merge(images, &json!({"registry": registry}));
     }
@@ -79,6 +81,11 @@ struct Legacy {
 }
 
 impl Legacy {
+    fn is_in(registry: &Value) -> bool {
+        let mut configs = registry["configs"].as_object().into_iter().flat_map(Map::values);
+        registry.get("mirrors").is_some() || configs.any(|host| host.get("tls").is_some())
+    }
+
     fn take(registry: &mut Map<String, Value>, reporter: &Reporter) -> Result<Self> {
         let mut legacy = Self::default();
         let is_usable = |table: &str, name: &str| {

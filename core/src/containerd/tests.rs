@@ -29,15 +29,23 @@ struct Patched {
 /// `@old` and `@new` stand for CRI's table in version 2, and its images table since.
 fn patched(version: u64, major: u64, merge: &[&str], json: &[&str]) -> Result<Patched> {
     let expand = |text: &&str| {
-        text.replace("@old", &format!("plugins.{CRI:?}")).replace("@new", &format!("plugins.{CRI_IMAGES:?}"))
+        text.replace("@old", &format!("plugins.{CRI:?}"))
+            .replace("@new", &format!("plugins.{CRI_IMAGES:?}"))
     };
-    let patches =
-        ContainerdPatches { merge: merge.iter().map(expand).collect(), json: json.iter().map(expand).collect() };
+    let patches = ContainerdPatches {
+        merge: merge.iter().map(expand).collect(),
+        json: json.iter().map(expand).collect(),
+    };
     let (reporter, events) = Reporter::recording();
-    let mut files: BTreeMap<_, _> = patch(&image(version), major, &patches, &reporter)?.into_iter().collect();
+    let mut files: BTreeMap<_, _> =
+        patch(&image(version), major, &patches, &reporter)?.into_iter().collect();
     let config = from_toml(&files.remove(CONFIG_PATH).unwrap()).unwrap();
     let directory = |path: &str| {
-        path.strip_prefix("/etc/containerd/mirrors.d/").unwrap().strip_suffix("/hosts.toml").unwrap().into()
+        path.strip_prefix("/etc/containerd/mirrors.d/")
+            .unwrap()
+            .strip_suffix("/hosts.toml")
+            .unwrap()
+            .into()
     };
     let warning = |event| match event {
         Event::Warning { message, .. } => Some(message),
@@ -62,7 +70,8 @@ fn tables_merge_and_then_operations_apply() {
                         {"op": "add", "path": "/debug", "value": null}]"#;
     let merges = ["[@old]\nlist = [1, 2]\nenable_cdi = true", "version = 0\n[@old]\nlist = [3]"];
     let Patched { config, warnings, .. } = patched(2, 2, &merges, &[operation]).unwrap();
-    let cri = json!({"containerd": {"snapshotter": "overlayfs"}, "enable_cdi": true, "list": [3, 4]});
+    let cri =
+        json!({"containerd": {"snapshotter": "overlayfs"}, "enable_cdi": true, "list": [3, 4]});
     assert_eq!(config, json!({"version": 2, "plugins": {CRI: cri}}));
     assert_eq!(warnings, [""; 0]);
 }
@@ -77,8 +86,10 @@ fn a_patch_applies_only_to_its_own_version() {
     }
     assert_eq!(
         patched(2, 2, &each[1..2], &[]).unwrap().warnings,
-        ["containerdConfigPatches[0]: the patch for config version 3 is skipped, since the node's \
-          containerd config is version 2"]
+        [
+            "containerdConfigPatches[0]: the patch for config version 3 is skipped, since the node's \
+          containerd config is version 2"
+        ]
     );
 }
 
@@ -131,7 +142,10 @@ fn mirrors_and_tls_become_hosts_files_and_auth_stays() {
              override_path = true\n\n[host.\"http://localhost:5002\"]\n"
         );
         let cache = json!({"ca": "/ca.pem", "client": [["/me.pem", "/me.key"]]});
-        assert_eq!(from_toml(&hosts["_default"]).unwrap()["host"], json!({"https://cache.test": cache}));
+        assert_eq!(
+            from_toml(&hosts["_default"]).unwrap()["host"],
+            json!({"https://cache.test": cache})
+        );
         assert_eq!(
             from_toml(&hosts["depot.test:8443"]).unwrap()["host"],
             json!({"https://cache.test": cache, "https://depot.test:8443": {"skip_verify": true}})
@@ -142,7 +156,9 @@ fn mirrors_and_tls_become_hosts_files_and_auth_stays() {
 #[test]
 fn containerd_1_keeps_its_mirrors_unless_a_config_path_forbids_them() {
     let alone = patched(2, 1, &[MIRRORS], &[]).unwrap();
-    assert!(alone.hosts.is_empty() && alone.config["plugins"][CRI]["registry"]["mirrors"].is_object());
+    assert!(
+        alone.hosts.is_empty() && alone.config["plugins"][CRI]["registry"]["mirrors"].is_object()
+    );
 
     let both = patched(2, 1, &[MIRRORS, "@old.registry.config_path = '/mine'"], &[]).unwrap();
     let registry = &both.config["plugins"][CRI]["registry"];
@@ -153,10 +169,13 @@ fn containerd_1_keeps_its_mirrors_unless_a_config_path_forbids_them() {
 #[test]
 fn a_config_path_alone_is_left_as_it_is() {
     let patched = patched(2, 2, &["@old.registry.config_path = '/mine'"], &[]).unwrap();
-    assert_eq!(patched.config["plugins"][CRI], json!({
-        "containerd": {"snapshotter": "overlayfs"},
-        "registry": {"config_path": "/mine"},
-    }));
+    assert_eq!(
+        patched.config["plugins"][CRI],
+        json!({
+            "containerd": {"snapshotter": "overlayfs"},
+            "registry": {"config_path": "/mine"},
+        })
+    );
 }
 
 #[test]

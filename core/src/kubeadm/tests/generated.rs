@@ -34,7 +34,8 @@ fn flags_are_where_json_patches_expect_them() {
     let config = config(
         "networking: {ipFamily: ipv6}\nfeatureGates: {B: false, A: true}\nruntimeConfig: {x/v1: true}",
     );
-    let Documents { cluster, init, .. } = with_facts(&config, &["10.0.0.2", "fd00::2"], false).unwrap();
+    let Documents { cluster, init, .. } =
+        with_facts(&config, &["10.0.0.2", "fd00::2"], false).unwrap();
     let gates = "feature-gates=A=true,B=false";
     assert_eq!(cluster["apiServer"]["certSANs"], json!(["localhost", "::1"]));
     assert_eq!(flags(&cluster["apiServer"]["extraArgs"]), ["runtime-config=x/v1=true", gates]);
@@ -63,8 +64,9 @@ fn the_first_service_subnet_chooses_the_advertised_family() {
 
 #[test]
 fn rootless_forces_the_gate_and_leaves_conntrack_alone() {
-    let config =
-        config("networking: {kubeProxyMode: nftables}\nfeatureGates: {KubeletInUserNamespace: false}");
+    let config = config(
+        "networking: {kubeProxyMode: nftables}\nfeatureGates: {KubeletInUserNamespace: false}",
+    );
     let rootless = with_facts(&config, &["10.0.0.2"], true).unwrap();
     let proxy = rootless.proxy.unwrap();
     for component in ["apiServer", "controllerManager", "scheduler"] {

@@ -19,7 +19,10 @@ fn json_patched(target: &str, operations: &str) -> Result<Value> {
 
 #[test]
 fn either_form_of_flags_fits_every_api() {
-    for form in ["{v: '4', runtime-config: a=b}", "[{name: v, value: '4'}, {name: runtime-config, value: a=b}]"] {
+    for form in [
+        "{v: '4', runtime-config: a=b}",
+        "[{name: v, value: '4'}, {name: runtime-config, value: a=b}]",
+    ] {
         let config = patched_by(&[&api_server_patch(form)]);
         let on = |version| of_node(&config, 0, version).cluster["apiServer"]["extraArgs"].take();
         assert_eq!(on(V1BETA2), json!({"runtime-config": "a=b", "v": "4"}));
@@ -33,7 +36,8 @@ fn either_form_of_flags_fits_every_api() {
 
 #[test]
 fn unquoted_values_keep_their_spelling() {
-    let expected = ["runtime-config=", "s=1.30", "t=true", "u=0644", "w=no", "x=https://id.test/a#"];
+    let expected =
+        ["runtime-config=", "s=1.30", "t=true", "u=0644", "w=no", "x=https://id.test/a#"];
     let map = api_server_patch("{s: 1.30, t: true, u: 0644, w: no, x: https://id.test/a#}");
     assert_eq!(api_server_flags(&[&map], V1BETA3), expected);
     assert_eq!(api_server_flags(&[&map], V1BETA4), expected);
@@ -68,7 +72,8 @@ fn a_name_repeated_in_one_list_keeps_both_entries() {
 
 #[test]
 fn flags_are_translated_at_any_depth() {
-    let config = patched_by(&["kind: ClusterConfiguration\netcd: {local: {extraArgs: {quota: 8}}}"]);
+    let config =
+        patched_by(&["kind: ClusterConfiguration\netcd: {local: {extraArgs: {quota: 8}}}"]);
     assert_eq!(
         of_node(&config, 0, V1BETA4).cluster["etcd"],
         json!({"local": {"extraArgs": [{"name": "quota", "value": "8"}]}})
@@ -101,7 +106,10 @@ fn other_fields_pass_through_but_the_old_metadata_goes() {
     let Documents { cluster, kubelet, .. } = of_node(&config, 0, V1BETA4);
     assert_eq!((cluster.get("metadata"), &cluster["retired"]), (None, &json!(true)));
     assert_eq!(cluster["apiServer"]["extraVolumes"][1], json!({"name": "b", "readOnly": true}));
-    assert_eq!(kubelet["evictionHard"], json!({"nodefs.available": "3%", "nodefs.inodesFree": "0%"}));
+    assert_eq!(
+        kubelet["evictionHard"],
+        json!({"nodefs.available": "3%", "nodefs.inodesFree": "0%"})
+    );
 }
 
 #[test]
@@ -150,12 +158,16 @@ fn operations_apply_only_where_group_and_version_fit() {
 fn negative_indices_count_from_the_end() {
     let operations = "[{op: add, path: /apiServer/certSANs/-1, value: z}, \
                       {op: remove, path: /apiServer/certSANs/-2}]";
-    assert_eq!(json_patched("", operations).unwrap()["apiServer"]["certSANs"], json!(["localhost", "z"]));
+    assert_eq!(
+        json_patched("", operations).unwrap()["apiServer"]["certSANs"],
+        json!(["localhost", "z"])
+    );
 }
 
 #[test]
 fn a_failing_operation_is_named() {
-    let error = json_patched("", "[{op: add, path: /apiServer/extraArgs/v, value: x}]").unwrap_err();
+    let error =
+        json_patched("", "[{op: add, path: /apiServer/extraArgs/v, value: x}]").unwrap_err();
     assert_eq!(
         error.to_string(),
         "kubeadmConfigPatchesJSON6902[0] cannot be applied to ClusterConfiguration: \
@@ -167,8 +179,10 @@ fn a_failing_operation_is_named() {
 
 #[test]
 fn patches_cannot_grow_without_bound() {
-    let doubling = (0..60).map(|n| format!("{{op: copy, from: /apiServer, path: /apiServer/k{n}}}"));
-    let error = json_patched("", &format!("[{}]", doubling.collect::<Vec<_>>().join(","))).unwrap_err();
+    let doubling =
+        (0..60).map(|n| format!("{{op: copy, from: /apiServer, path: /apiServer/k{n}}}"));
+    let error =
+        json_patched("", &format!("[{}]", doubling.collect::<Vec<_>>().join(","))).unwrap_err();
     assert!(error.to_string().contains("more than 1 MiB"), "{error}");
 
     let level = |n| format!("k{n}: &k{n} [{}]\n", format!("*k{},", n - 1).repeat(9));

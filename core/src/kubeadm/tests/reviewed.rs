@@ -4,7 +4,8 @@ use crate::Event;
 /// Each event as a line. The last of `versions` serves the remaining nodes.
 fn reviewed(config: &Config, versions: &[&str], rootless: bool) -> Result<Vec<String>> {
     let each = versions.iter().chain(std::iter::repeat(&versions[versions.len() - 1]));
-    let versions: Vec<_> = each.take(config.nodes.len()).map(|text| text.parse().unwrap()).collect();
+    let versions: Vec<_> =
+        each.take(config.nodes.len()).map(|text| text.parse().unwrap()).collect();
     let (reporter, events) = Reporter::recording();
     review(config, &versions, rootless, &reporter)?;
     let line = |event| match event {
@@ -87,14 +88,16 @@ fn an_unknown_kind_gets_a_suggestion() {
 fn a_document_that_the_node_does_not_read_is_reported() {
     for kind in ["Cluster", "Init", "Kubelet", "KubeProxy"] {
         let patches = format!("kubeadmConfigPatches: ['kind: {kind}Configuration']");
-        let config = config(&format!("nodes: [{{role: worker, {patches}}}, {{{patches}}}, {{{patches}}}]"));
+        let config =
+            config(&format!("nodes: [{{role: worker, {patches}}}, {{{patches}}}, {{{patches}}}]"));
         let both = "warning: nodes[0].kubeadmConfigPatches[0], nodes[2].kubeadmConfigPatches[0]: ";
         assert_says(&config, &[V1BETA4], &[both, "has no effect"]);
     }
     let (init, join) = ("kind: InitConfiguration", "kind: JoinConfiguration");
     assert_says(&patched_by(&[join]), &[V1BETA4], &["warning", "`kind: InitConfiguration`"]);
     assert_says(&patched_by(&[init, join]), &[V1BETA4], &["quirk", "no node joins"]);
-    let no_proxy = "networking: {kubeProxyMode: none}\nkubeadmConfigPatches: ['kind: KubeProxyConfiguration']";
+    let no_proxy =
+        "networking: {kubeProxyMode: none}\nkubeadmConfigPatches: ['kind: KubeProxyConfiguration']";
     assert_says(&config(no_proxy), &[V1BETA4], &["kubeProxyMode is none"]);
 }
 
@@ -152,7 +155,11 @@ fn a_patched_in_label_that_stops_the_kubelet_is_refused() {
 fn skew_is_refused_where_it_cannot_work_and_reported_where_unsupported() {
     let workers = three_nodes("");
     assert_says(&workers, &["v1.36.0", "v1.33.0", "v1.36.9"], &[]);
-    assert_says(&workers, &["v1.36.0", "v1.32.0"], &["lab-worker, lab-worker2: ", "4 minor versions behind"]);
+    assert_says(
+        &workers,
+        &["v1.36.0", "v1.32.0"],
+        &["lab-worker, lab-worker2: ", "4 minor versions behind"],
+    );
     assert_says(&workers, &["v1.27.0", "v1.24.0"], &["at most 2"]);
     assert_says(&workers, &["v1.35.0", "v1.36.0"], &["newer than the API server"]);
     assert!(reviewed(&workers, &["v1.34.0", "v1.36.0"], false).is_err());
@@ -179,7 +186,8 @@ fn versions_out_of_range_are_told() {
 #[test]
 fn nftables_needs_a_kube_proxy_that_has_it() {
     let plain = config("networking: {kubeProxyMode: nftables}");
-    let gated = config("networking: {kubeProxyMode: nftables}\nfeatureGates: {NFTablesProxyMode: true}");
+    let gated =
+        config("networking: {kubeProxyMode: nftables}\nfeatureGates: {NFTablesProxyMode: true}");
     assert_says(&plain, &["v1.31.0"], &[]);
     assert_says(&plain, &["v1.30.3"], &["will not start", "NFTablesProxyMode"]);
     assert_says(&gated, &["v1.29.0"], &[]);
