@@ -8,7 +8,7 @@ use super::bench::{MISSING, PLAIN};
 use super::specimen::{self, Specimen};
 use super::{Bench, Checked, Miss, refused, require, same};
 use crate::Error;
-const DEFAULT_IMAGE: &str = "kindest/node";
+use crate::config::DEFAULT_IMAGE;
 use crate::error::Context;
 
 /// Several times the specimen's size.
