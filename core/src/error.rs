@@ -64,6 +64,21 @@ impl Error {
         self
     }
 
+    /// Fails with all of `errors` at once, if there are any.
+    pub(crate) fn gather(mut errors: Vec<Self>) -> Result<()> {
+        if errors.len() < 2 {
+            return errors.pop().map_or(Ok(()), Err);
+        }
+        let messages: Vec<_> = errors.iter().map(|error| error.message.as_str()).collect();
+        let mut all = Self::new(format!("[{}]", messages.join(", ")));
+        for error in errors {
+            all.hint = all.hint.or(error.hint);
+            all.evidence.extend(error.evidence);
+        }
+        all.evidence.dedup();
+        Err(all)
+    }
+
     /// Flattens another library's error and its sources.
     pub(crate) fn from_chain(error: &dyn std::error::Error) -> Self {
         let chain = std::iter::successors(Some(error), |error| error.source());
