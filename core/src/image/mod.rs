@@ -1,5 +1,11 @@
 //! Image names, and loading images into nodes.
 
+mod archive;
+mod load;
+mod names;
 mod reference;
+mod store;
+mod transfer;
 
+pub use load::Loader;
 pub use reference::Reference;
