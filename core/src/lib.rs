@@ -23,6 +23,8 @@ mod kubeadm;
 
 pub mod kubeconfig;
 
+mod logs;
+
 pub mod node_image;
 
 pub mod plugin;
