@@ -1,6 +1,7 @@
 //! What every command has to hand.
 
-use rekind_core::Result;
+use rekind_core::plugin::Providers;
+use rekind_core::{Cluster, Error, Result};
 
 use crate::interrupt::Interrupt;
 use crate::program::Program;
@@ -10,8 +11,7 @@ pub(crate) struct App {
     pub program: Program,
     pub terminal: Terminal,
     pub interrupt: Interrupt,
-    /// From `--provider`.
-    provider: Option<String>,
+    pub providers: Providers,
 }
 
 impl App {
@@ -21,6 +21,32 @@ impl App {
         provider: Option<String>,
     ) -> Result<Self> {
         let interrupt = Interrupt::listen(terminal.clone())?;
-        Ok(Self { program, terminal, interrupt, provider })
+        let providers = providers(&terminal).prefer(provider.filter(|name| !name.is_empty()));
+        Ok(Self { program, terminal, interrupt, providers })
     }
+
+    /// The cluster of that name. kind words its absence differently in each command, and scripts
+    /// match those words: `missing` is what comes before the name.
+    pub(crate) async fn cluster(&self, name: &str, missing: &str) -> Result<Cluster> {
+        self.providers.cluster(name).await?.ok_or_else(|| {
+            let program = self.program.name();
+            Error::new(format!("{missing} {name:?}"))
+                .with_hint(format!("`{program} get clusters` lists the names that --name takes"))
+        })
+    }
+}
+
+/// The first-party providers, most preferred first.
+fn providers(terminal: &Terminal) -> Providers {
+    let providers = Providers::new(terminal.reporter())
+        .detect("podman")
+        .detect("docker")
+        .detect("nerdctl")
+        .detect("finch")
+        .alias("finch", "nerdctl")
+        .alias("nerdctl.lima", "nerdctl");
+    #[cfg(feature = "builtin-podman")]
+    let providers =
+        providers.builtin("podman", rekind_plugin_api::provider_entry!(rekind_podman::DEFINITION));
+    providers
 }

@@ -2,6 +2,7 @@
 
 mod cobra;
 pub(crate) mod duration;
+mod shared;
 
 use std::ffi::OsString;
 
@@ -10,6 +11,7 @@ use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser};
 use rekind_core::Error;
 
 pub(crate) use cobra::asks_for_quiet;
+pub(crate) use shared::{ConfigFlags, KubeconfigFlag, NameFlag};
 
 use crate::commands::Command;
 use crate::program::Program;

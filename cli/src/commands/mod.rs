@@ -1,6 +1,10 @@
 //! One file for each verb: its arguments, and what it prints.
 
+mod check;
 mod completion;
+mod export;
+mod get;
+mod load;
 mod version;
 
 use clap::Subcommand;
@@ -10,9 +14,21 @@ use crate::app::App;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
+    /// Check a provider
+    #[command(subcommand)]
+    Check(check::Check),
     /// Print a shell's completion script
     #[command(subcommand)]
     Completion(completion::Completion),
+    /// Export a kubeconfig, logs or a config
+    #[command(subcommand)]
+    Export(export::Export),
+    /// Print clusters, nodes, a kubeconfig or providers
+    #[command(subcommand)]
+    Get(get::Get),
+    /// Load images into nodes
+    #[command(subcommand)]
+    Load(load::Load),
     /// Print the version; with --quiet, only its number
     Version(version::Version),
 }
@@ -22,9 +38,15 @@ impl Command {
         false
     }
 
+    /// A command that has something to clean up watches for signals itself.
     pub(crate) async fn run(self, app: &App) -> Result<()> {
+        let interrupt = &app.interrupt;
         match self {
+            Self::Check(command) => command.run(app).await,
             Self::Completion(command) => command.run(app),
+            Self::Export(command) => interrupt.cancels(command.run(app)).await,
+            Self::Get(command) => interrupt.cancels(command.run(app)).await,
+            Self::Load(command) => interrupt.cancels(command.run(app)).await,
             Self::Version(command) => command.run(app),
         }
     }

@@ -1,14 +1,16 @@
 //! Tracing events, as the `DEBUG:` lines of `--verbosity`.
 
-use std::fmt::{self, Write};
+use std::fmt;
 
 use tracing::field::Field;
 use tracing::{Event, Level, Metadata, Subscriber};
-use tracing_subscriber::filter::filter_fn;
+use tracing_subscriber::filter::{FilterFn, filter_fn};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
 use super::Terminal;
 use super::timings::Timings;
+
+const HTTP_LIBRARIES: [&str; 6] = ["bollard", "containers_api", "h2", "hyper", "podman_api", "reqwest"];
 
 impl Terminal {
     /// Shows tracing events as the verbosity asks, and if `timed` collects spans.
@@ -18,12 +20,13 @@ impl Terminal {
             1 | 2 => Some(Level::DEBUG),
             3.. => Some(Level::TRACE),
         };
-        let log = level.map(|level| {
-            Log(self.clone()).with_filter(filter_fn(move |it| it.is_event() && ours(it, level)))
-        });
+        if level.is_none() && !timed {
+            return None;
+        }
+        let log = level.map(|level| Log(self.clone()).with_filter(ours(level, |it| it.is_event())));
         let timings = timed.then(Timings::default);
         let spans =
-            timings.clone().with_filter(filter_fn(|it| it.is_span() && ours(it, Level::INFO)));
+            timings.clone().map(|layer| layer.with_filter(ours(Level::INFO, |it| it.is_span())));
         // It fails only if it is done twice.
         let _ = tracing::subscriber::set_global_default(
             tracing_subscriber::registry().with(log).with(spans),
@@ -33,8 +36,12 @@ impl Terminal {
 }
 
 /// HTTP libraries log whole requests, with their credentials, so only our own crates are heard.
-fn ours(metadata: &Metadata<'_>, level: Level) -> bool {
-    *metadata.level() <= level && metadata.target().starts_with("rekind")
+fn ours(
+    level: Level,
+    wanted: fn(&Metadata<'_>) -> bool,
+) -> FilterFn<impl Fn(&Metadata<'_>) -> bool> {
+    filter_fn(move |it| wanted(it) && *it.level() <= level && it.target().starts_with("rekind"))
+        .with_max_level_hint(level)
 }
 
 struct Log(Terminal);
@@ -42,13 +49,15 @@ struct Log(Terminal);
 impl<S: Subscriber> Layer<S> for Log {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
         let origin = event.metadata().target().trim_start_matches("rekind_");
-        let mut line = format!("DEBUG: {origin}]");
-        event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
-            let _ = match field.name() {
-                "message" => write!(line, " {value:?}"),
-                name => write!(line, " {name}={value:?}"),
-            };
+        let (mut origin, mut text) = (origin.to_owned(), String::new());
+        event.record(&mut |field: &Field, value: &dyn fmt::Debug| match field.name() {
+            "message" => text += &format!(" {value:?}"),
+            // A provider library's events come through core, with their target in this field.
+            "from" if origin == "core::plugin::log" => origin = format!("{value:?}").trim_matches('"').into(),
+            name => text += &format!(" {name}={value:?}"),
         });
-        self.0.say(line);
+        if !HTTP_LIBRARIES.iter().any(|library| origin.starts_with(library)) {
+            self.0.say(format_args!("DEBUG: {origin}]{text}"));
+        }
     }
 }

@@ -1,0 +1,91 @@
+//! Flags that several commands have. As in kind, an empty value is the same as none.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use rekind_core::config::{Config, Overrides};
+use rekind_core::kubeconfig::Kubeconfigs;
+use rekind_core::{Error, Result};
+
+use crate::app::App;
+
+#[derive(Args)]
+pub(crate) struct NameFlag {
+    /// The cluster's name [env: KIND_CLUSTER_NAME] [default: kind]
+    #[arg(short, long)]
+    name: Option<String>,
+}
+
+impl NameFlag {
+    pub(crate) fn get(&self) -> String {
+        self.given().unwrap_or_else(|| "kind".into())
+    }
+
+    fn given(&self) -> Option<String> {
+        flag_or_variable(&self.name, "KIND_CLUSTER_NAME")
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct KubeconfigFlag {
+    /// The kubeconfig to change, instead of $KUBECONFIG or ~/.kube/config
+    #[arg(long, value_name = "FILE", value_hint = clap::ValueHint::FilePath)]
+    kubeconfig: Option<OsString>,
+}
+
+impl KubeconfigFlag {
+    pub(crate) fn given(&self) -> Option<&Path> {
+        self.kubeconfig.as_ref().filter(|path| !path.is_empty()).map(Path::new)
+    }
+
+    pub(crate) fn locate(&self) -> Result<Kubeconfigs> {
+        Kubeconfigs::locate(self.given())
+    }
+}
+
+/// A config file, and what wins over it.
+#[derive(Args)]
+pub(crate) struct ConfigFlags {
+    #[command(flatten)]
+    name: NameFlag,
+
+    /// A kind config file, or - for standard input
+    #[arg(long, value_name = "FILE", value_hint = clap::ValueHint::FilePath)]
+    config: Option<OsString>,
+
+    /// The image of every node
+    #[arg(long)]
+    image: Option<String>,
+
+    /// v1beta4, to use that kubeadm API from Kubernetes 1.31 [env: REKIND_KUBEADM_API_VERSION]
+    #[arg(long, value_name = "VERSION")]
+    kubeadm_api_version: Option<String>,
+
+    /// The Envoy image in front of several control planes [env: REKIND_LOAD_BALANCER_IMAGE]
+    #[arg(long, value_name = "IMAGE")]
+    load_balancer_image: Option<String>,
+}
+
+impl ConfigFlags {
+    pub(crate) async fn load(&self, app: &App) -> Result<Config> {
+        let mut overrides = Overrides::default();
+        overrides.name = self.name.given();
+        overrides.image.clone_from(&self.image);
+        overrides.kubeadm_api_version =
+            flag_or_variable(&self.kubeadm_api_version, "REKIND_KUBEADM_API_VERSION");
+        overrides.load_balancer_image =
+            flag_or_variable(&self.load_balancer_image, "REKIND_LOAD_BALANCER_IMAGE");
+        let (path, reporter) = (self.config.as_ref().map(PathBuf::from), app.terminal.reporter());
+        // On a thread of its own, so that Ctrl-C works while it waits for standard input.
+        tokio::task::spawn_blocking(move || Config::load(path.as_deref(), &overrides, &reporter))
+            .await
+            .map_err(|error| Error::new(error.to_string()))?
+    }
+}
+
+/// A flag wins even when it is empty, which switches the variable off.
+fn flag_or_variable(flag: &Option<String>, variable: &str) -> Option<String> {
+    let variable = || Some(std::env::var_os(variable)?.to_string_lossy().into_owned());
+    flag.clone().or_else(variable).filter(|value| !value.is_empty())
+}

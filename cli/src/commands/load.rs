@@ -1,0 +1,94 @@
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+
+use clap::{Args, Subcommand};
+use rekind_core::image::Loader;
+use rekind_core::{Error, Result};
+
+use crate::app::App;
+use crate::args::NameFlag;
+
+#[derive(Subcommand)]
+pub(crate) enum Load {
+    /// Load images from the container engine, whichever it is
+    #[command(visible_alias = "image")]
+    DockerImage {
+        /// Names, digest references or IDs
+        #[arg(value_name = "IMAGE")]
+        images: Vec<String>,
+        #[command(flatten)]
+        targets: Targets,
+    },
+    /// Load images from Docker or OCI archives, plain or gzipped
+    ImageArchive {
+        /// Files, or - for standard input
+        #[arg(value_name = "FILE")]
+        archives: Vec<PathBuf>,
+        #[command(flatten)]
+        targets: Targets,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct Targets {
+    #[command(flatten)]
+    name: NameFlag,
+    /// Only these nodes, separated by commas
+    #[arg(long, value_delimiter = ',')]
+    nodes: Vec<String>,
+}
+
+impl Load {
+    pub(crate) async fn run(self, app: &App) -> Result<()> {
+        match self {
+            Self::DockerImage { images, targets } => {
+                if images.is_empty() {
+                    return Err(Error::new("a list of image names is required"));
+                }
+                targets.load(app, async |loader| loader.images(&images, &app.providers).await).await
+            }
+            Self::ImageArchive { archives, targets } => {
+                if archives.is_empty() {
+                    return Err(Error::new("name of image archive is required")
+                        .with_hint("give a file, or - for standard input"));
+                }
+                archives.iter().try_for_each(|path| check_archive(path))?;
+                let load = async |loader: &Loader<'_>| {
+                    for path in &archives {
+                        loader.archive(path).await?;
+                    }
+                    Ok(())
+                };
+                targets.load(app, load).await
+            }
+        }
+    }
+}
+
+impl Targets {
+    async fn load(
+        mut self,
+        app: &App,
+        load: impl AsyncFnOnce(&Loader<'_>) -> Result<()>,
+    ) -> Result<()> {
+        self.nodes.retain(|node| !node.is_empty());
+        let cluster = app.cluster(&self.name.get(), "no nodes found for cluster").await?;
+        load(&Loader::new(&cluster, &self.nodes)?).await
+    }
+}
+
+/// Finds a mistyped path before any archive is loaded.
+fn check_archive(path: &Path) -> Result<()> {
+    if path == "-" {
+        let piped = !std::io::stdin().is_terminal();
+        return piped.then_some(()).ok_or_else(|| {
+            Error::new("standard input is a terminal").with_hint("pipe an archive into the command")
+        });
+    }
+    let checked = match path.metadata() {
+        Ok(found) if found.is_dir() => Err(Error::new("it is a directory")
+            .with_hint("for an OCI layout, pipe `tar -C DIRECTORY -c .` into the command")),
+        found => found.map(drop).map_err(Error::from),
+    };
+    checked.map_err(|error| error.context(format!("cannot open {}", path.display())))
+}
