@@ -16,6 +16,8 @@ mod provider;
 #[cfg(any(test, feature = "schema"))]
 mod schema;
 mod stream;
+#[doc(hidden)]
+pub mod support;
 
 pub use async_trait::async_trait;
 

@@ -1,0 +1,85 @@
+//! Published ports.
+
+use std::net::{IpAddr, Ipv4Addr, TcpListener, UdpSocket};
+
+use crate::Error;
+use crate::message::{Port, Protocol};
+
+/// Gives each port that leaves the choice open a host port that is free on this machine.
+///
+/// An engine would choose anew at every start. A port whose address is not this machine's stays 0.
+pub fn choose(ports: &mut [Port]) {
+    // Each stays bound until all are chosen, so that none is chosen twice.
+    let (mut listeners, mut sockets) = (Vec::new(), Vec::new());
+    for port in ports.iter_mut().filter(|port| port.host_port == 0) {
+        let any = (port.host_address.unwrap_or(Ipv4Addr::UNSPECIFIED.into()), 0);
+        let bound = match port.protocol {
+            Protocol::Udp => UdpSocket::bind(any).and_then(|it| sockets.push_mut(it).local_addr()),
+            Protocol::Tcp | Protocol::Sctp => {
+                TcpListener::bind(any).and_then(|it| listeners.push_mut(it).local_addr())
+            }
+        };
+        port.host_port = bound.map_or(0, |address| address.port());
+    }
+}
+
+/// Reads one binding of Docker's port map, whose keys look like `6443/tcp`.
+pub fn parse(key: &str, host_address: &str, host_port: &str) -> Option<Port> {
+    let (container_port, protocol) = key.split_once('/').unwrap_or((key, "tcp"));
+    let mut protocols = [Protocol::Tcp, Protocol::Udp, Protocol::Sctp].into_iter();
+    Some(Port {
+        host_address: host_address.trim_matches(['[', ']']).parse::<IpAddr>().ok(),
+        host_port: host_port.parse().ok()?,
+        container_port: container_port.parse().ok()?,
+        protocol: protocols.find(|known| known.as_str().eq_ignore_ascii_case(protocol))?,
+    })
+}
+
+/// Adds a hint to the failure of a container's start, if a port was the cause.
+pub fn explain(error: Error) -> Error {
+    let text = error.to_string();
+    let says = |words: &[&str]| words.iter().any(|word| text.contains(word));
+    if says(&["privileged port", "bind: permission denied"]) {
+        error.with_hint(
+            "a rootless engine cannot publish ports below 1024: use a higher hostPort, \
+             or run `sudo sysctl net.ipv4.ip_unprivileged_port_start=80`",
+        )
+    } else if says(&["port is already allocated", "address already in use", "are not available"]) {
+        error.with_hint("stop what listens on that port, or choose another hostPort")
+    } else if says(&["cannot assign requested address"]) {
+        error.with_hint("choose a listenAddress that the engine's machine has")
+    } else {
+        error
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_open_choices_are_made() {
+        let port = |host_port| parse("80/tcp", "127.0.0.1", host_port).unwrap();
+        let mut ports = [port("0"), port("0"), port("8080")];
+        choose(&mut ports);
+        let [first, second, fixed] = ports.map(|port| port.host_port);
+        assert!(first != 0 && second != 0 && first != second);
+        assert_eq!(fixed, 8080);
+    }
+
+    #[test]
+    fn bindings_are_read() {
+        let port = parse("53/UDP", "[::1]", "5353").unwrap();
+        assert_eq!((port.protocol, port.host_address), (Protocol::Udp, "::1".parse().ok()));
+        assert_eq!(parse("53", "", "1").unwrap().host_address, None);
+        assert_eq!(parse("53/udp", "", ""), None);
+    }
+
+    #[test]
+    fn low_and_busy_ports_get_their_remedies() {
+        let hint = |text| explain(Error::other(text)).hint.unwrap_or_default();
+        assert!(hint("cannot expose privileged port 80").contains("ip_unprivileged_port_start"));
+        assert!(hint("listen tcp :80: bind: address already in use").contains("another hostPort"));
+        assert_eq!(hint("no space left on device"), "");
+    }
+}
