@@ -1,0 +1,143 @@
+//! Finds the daemon and carries requests to it.
+//!
+//! bollard's own transports are not used. They know neither contexts nor a daemon without a client
+//! certificate, open a connection for each request, and handle signals for ssh.
+
+mod address;
+mod dial;
+mod http;
+mod relay;
+mod tls;
+
+use std::io;
+use std::sync::{Arc, Once};
+use std::time::Duration;
+
+use bollard::{API_DEFAULT_VERSION, ClientVersion};
+use rekind_plugin_api::message::Probe;
+use rekind_plugin_api::{Error, ErrorKind, Result};
+use tokio::sync::{Mutex, OnceCell};
+
+pub(crate) use address::Address;
+pub(crate) use http::Http;
+
+use crate::config::{ConfigFile, Endpoint, Environment};
+use crate::error::translate;
+use crate::machine::Machine;
+
+/// Docker 20.10, the first with cgroup namespaces.
+const OLDEST_API: ClientVersion = ClientVersion { major_version: 1, minor_version: 41 };
+/// How long the daemon has to begin a reply.
+const REPLY_LIMIT: Duration = Duration::from_secs(120);
+
+/// A daemon that has answered. Each module adds the methods of its topic.
+pub(crate) struct Daemon {
+    pub api: bollard::Docker,
+    /// For what bollard cannot ask.
+    pub http: Arc<Http>,
+    pub host: String,
+    pub address: Address,
+    pub config: ConfigFile,
+    pub default_platform: Option<String>,
+    pub platform_noted: Once,
+    pub machine: OnceCell<Machine>,
+    pub making_network: Mutex<()>,
+    version: Option<String>,
+}
+
+impl Daemon {
+    /// The first daemon that answers. Failing that, the most telling of the errors.
+    pub(crate) async fn find(environment: &Environment) -> Result<Self> {
+        let config = environment.config_file()?;
+        let mut failure: Option<Error> = None;
+        for endpoint in environment.endpoints(&config)? {
+            let address = Address::parse(&endpoint.host, endpoint.tls.is_some())?;
+            match greet(&endpoint, &address).await {
+                Ok((http, version)) => {
+                    return Ok(Self {
+                        api: client(&http)?,
+                        http,
+                        host: endpoint.host,
+                        address,
+                        config,
+                        default_platform: environment.default_platform.clone(),
+                        platform_noted: Once::new(),
+                        machine: OnceCell::new(),
+                        making_network: Mutex::new(()),
+                        version,
+                    });
+                }
+                Err(_) if failure.is_some() && address.is_missing() => {}
+                Err(error) => failure = Some(error),
+            }
+        }
+        Err(failure.unwrap_or_else(|| unavailable("there is nowhere to look for Docker")))
+    }
+
+    pub(crate) async fn probe(&self) -> Result<Probe> {
+        let version = match &self.version {
+            Some(version) => version.clone(),
+            None => self.api.version().await.map_err(translate)?.version.unwrap_or_default(),
+        };
+        Ok(Probe { version, endpoint: self.host.clone() })
+    }
+
+    /// A client for a call whose reply begins only when long work is done.
+    pub(crate) fn patient(&self, work: Duration) -> bollard::Docker {
+        self.api.clone().with_timeout(work + REPLY_LIMIT)
+    }
+}
+
+/// Checks that Docker is what answers. Returns a client for an API version that both sides speak,
+/// and the daemon's version if it gives it.
+async fn greet(endpoint: &Endpoint, address: &Address) -> Result<(Arc<Http>, Option<String>)> {
+    let host = &endpoint.host;
+    let http = Arc::new(Http::new(dial::Dialer::new(address, endpoint.tls.as_ref())?));
+    let limit = address.greeting_limit();
+    let silence = |_| Err(Error::other(format!("no reply in {} s", limit.as_secs())));
+    let reply = tokio::time::timeout(limit, http.ping()).await.unwrap_or_else(silence);
+    let headers = reply.map_err(|cause| {
+        let mut error = unavailable(format!("Docker does not answer at {host}"));
+        error.causes.push(http.complaint().unwrap_or_else(|| cause.to_string()));
+        error.with_hint(cause.hint.unwrap_or_else(|| address.remedy().into()))
+    })?;
+
+    if headers.contains_key("libpod-api-version") {
+        return Err(unavailable(format!("{host} is served by Podman, not Docker"))
+            .with_hint("use the podman provider, with CONTAINER_HOST set to that address"));
+    }
+    let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
+    let api = header("api-version").and_then(parse_version);
+    let api = api.ok_or_else(|| unavailable(format!("what answers at {host} is not Docker")))?;
+    if api < OLDEST_API {
+        return Err(unavailable(format!("Docker at {host} is too old: its API is {api}"))
+            .with_hint("upgrade to Docker 20.10 or later"));
+    }
+    if header("ostype") == Some("windows") {
+        return Err(unavailable(format!("Docker at {host} runs Windows containers"))
+            .with_hint("switch it to Linux containers"));
+    }
+    http.speak(if api < *API_DEFAULT_VERSION { api } else { *API_DEFAULT_VERSION });
+    let version = header("server").and_then(|it| it.strip_prefix("Docker/")?.split(' ').next());
+    Ok((http, version.map(Into::into)))
+}
+
+fn client(http: &Arc<Http>) -> Result<bollard::Docker> {
+    let http = Arc::clone(http);
+    let transport = move |request| {
+        let http = Arc::clone(&http);
+        async move { http.send(request).await.map_err(|error| io::Error::other(error).into()) }
+    };
+    let (base, limit) = (Some("http://docker"), REPLY_LIMIT.as_secs());
+    bollard::Docker::connect_with_custom_transport(transport, base, limit, API_DEFAULT_VERSION)
+        .map_err(translate)
+}
+
+fn parse_version(text: &str) -> Option<ClientVersion> {
+    let (major, minor) = text.split_once('.')?;
+    Some(ClientVersion { major_version: major.parse().ok()?, minor_version: minor.parse().ok()? })
+}
+
+fn unavailable(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Unavailable, message)
+}
