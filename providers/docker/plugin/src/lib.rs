@@ -1,1 +1,3 @@
 //! The docker provider as a library that rekind loads.
+
+rekind_plugin_api::export_provider!(rekind_docker::DEFINITION);
