@@ -4,7 +4,7 @@ use super::field::Field;
 use super::findings::shown;
 use super::ports::HostPorts;
 use super::{API_VERSION, Config, Overrides, Settings};
-use super::{names, networking, nodes, patches, settings, subnets};
+use super::{names, networking, nodes, patches, schema, settings, subnets};
 use crate::Result;
 
 const DEFAULT_NAME: &str = "kind";
@@ -38,11 +38,7 @@ pub(super) fn read<'a>(
     let [
         _, _, name, nodes, network, feature_gates, runtime_config,
         kubeadm_merge, kubeadm_json, containerd_merge, containerd_json,
-    ] = document.fields([
-        "kind", "apiVersion", "name", "nodes", "networking", "featureGates", "runtimeConfig",
-        "kubeadmConfigPatches", "kubeadmConfigPatchesJSON6902",
-        "containerdConfigPatches", "containerdConfigPatchesJSON6902",
-    ]);
+    ] = document.fields(schema::CLUSTER);
     let name_field = name.overridden_by(overrides.name.as_deref());
     let name = name_field.text().unwrap_or(DEFAULT_NAME);
     let mut host_ports = HostPorts::default();

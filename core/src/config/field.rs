@@ -1,7 +1,8 @@
 //! A place in a document, which can be read as a type and blamed for a fault.
 
-use super::findings::{Fault, Findings, shown};
+use super::findings::{Cause, Fault, Findings, shown};
 use super::keywords::Keyword;
+use super::schema::{advice, advice_for_field};
 use crate::yaml::{Content, Node, Position};
 
 /// A field that is missing, null or of the wrong type reads as unset.
@@ -41,7 +42,7 @@ impl<'a> Field<'a> {
     /// What the command line gave for this field, if anything, and otherwise the field.
     pub(super) fn overridden_by(self, text: Option<&'a str>) -> Self {
         let Some(text) = text.filter(|text| !text.is_empty()) else { return self };
-        self.text(); // The file must still fit the schema.
+        self.check_is_text();
         Self { value: Value::Overridden(text), ..Self::absent(self.findings) }
     }
 
@@ -69,7 +70,15 @@ impl<'a> Field<'a> {
             Value::Overridden(text) => Some(text),
             Value::Written(node) => node.text().or_else(|| self.expected("a string")),
         };
+        if text.is_some_and(|text| text.contains('\0')) {
+            self.fault("a NUL character cannot be passed to any program; remove it");
+        }
         text.filter(|text| !text.is_empty())
+    }
+
+    /// Holds a value that is not used to the schema all the same, as kind does.
+    pub(super) fn check_is_text(&self) {
+        self.text();
     }
 
     /// The text of a scalar, with no complaint about anything else.
@@ -129,7 +138,10 @@ impl<'a> Field<'a> {
     /// The fields of a map that may have no others.
     pub(super) fn fields<const N: usize>(&self, names: [&str; N]) -> [Self; N] {
         for (key, field) in self.entries().into_iter().filter(|(key, _)| !names.contains(key)) {
-            field.add(format!("unknown field; {}", advice(key, &names)), true);
+            field.add(
+                format!("unknown field; {}", advice_for_field(key, &names)),
+                Cause::UnknownField,
+            );
         }
         names.map(|name| self.get(name))
     }
@@ -140,19 +152,19 @@ impl<'a> Field<'a> {
     }
 
     pub(super) fn fault(&self, message: impl AsRef<str>) {
-        self.add(message, false);
+        self.add(message, Cause::BrokenRule);
     }
 
     pub(super) fn warn(&self, message: impl AsRef<str>, hint: &str) {
         self.findings.warn(self.at, self.about(message.as_ref()), hint);
     }
 
-    fn add(&self, message: impl AsRef<str>, undecodable: bool) {
+    fn add(&self, message: impl AsRef<str>, cause: Cause) {
         let mut message = self.about(message.as_ref());
         if let Some(index) = self.node {
             message = format!("invalid configuration for node {index}: {message}");
         }
-        self.findings.add(Fault { at: self.at, message, undecodable });
+        self.findings.add(Fault { at: self.at, message, cause });
     }
 
     fn expected<T>(&self, wanted: &str) -> Option<T> {
@@ -163,7 +175,7 @@ impl<'a> Field<'a> {
             Content::List(_) => "a list".into(),
             Content::Map(_) => "a map".into(),
         };
-        self.add(format!("expected {wanted}, found {found}"), true);
+        self.add(format!("expected {wanted}, found {found}"), Cause::WrongType);
         None
     }
 
@@ -182,17 +194,5 @@ impl<'a> Field<'a> {
     fn child(&self, path: String, node: Option<&'a Node>) -> Self {
         let value = node.map_or(Value::Unset, Value::of);
         Self { value, at: node.map(|node| node.at).or(self.at), path, ..*self }
-    }
-}
-
-/// The word that was probably meant, or else all that would do.
-fn advice(given: &str, words: &[&str]) -> String {
-    let given = shown(given).to_lowercase();
-    let likeness =
-        |word: &str| strsim::normalized_damerau_levenshtein(&given, &word.to_lowercase());
-    let best = words.iter().map(|word| (likeness(word), word)).max_by(|a, b| a.0.total_cmp(&b.0));
-    match best {
-        Some((likeness, word)) if likeness >= 0.6 => format!("did you mean {word}?"),
-        _ => format!("use one of {}", words.join(", ")),
     }
 }

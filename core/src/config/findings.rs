@@ -20,8 +20,14 @@ pub(super) struct Fault {
     /// None for a value that is not from the file.
     pub at: Option<Position>,
     pub message: String,
-    /// Whether it breaks the schema rather than a rule. kind words the two differently.
-    pub undecodable: bool,
+    pub cause: Cause,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Cause {
+    WrongType,
+    UnknownField,
+    BrokenRule,
 }
 
 impl<'a> Findings<'a> {
@@ -59,8 +65,13 @@ impl<'a> Findings<'a> {
     /// All faults as one error, in the file's order.
     pub(super) fn verdict(&self) -> Result<()> {
         let mut faults = self.faults.take();
-        faults.sort_by_key(|fault| fault.at);
-        let undecodable = faults.iter().any(|fault| fault.undecodable);
+        faults.sort_by_key(|fault| (fault.at, fault.cause));
+        // A value of the wrong type reads as unset, and the rules that this breaks are only noise.
+        faults.dedup_by(|next, first| {
+            next.at == first.at
+                && (first.cause, next.cause) == (Cause::WrongType, Cause::BrokenRule)
+        });
+        let undecodable = faults.iter().any(|fault| fault.cause != Cause::BrokenRule);
         let title = if undecodable { "unable to decode config" } else { "invalid config" };
         let listed = faults.iter().take(MAX_LISTED);
         let mut lines: Vec<_> = listed.map(|f| self.place(f.at) + &f.message).collect();

@@ -15,6 +15,7 @@ mod networking;
 mod nodes;
 mod patches;
 mod ports;
+mod schema;
 mod settings;
 mod source;
 mod subnets;

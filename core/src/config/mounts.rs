@@ -7,13 +7,14 @@ use rekind_plugin_api::message::Mount;
 
 use super::field::Field;
 use super::findings::shown;
+use super::schema;
 
 pub(super) fn read(list: &Field) -> Vec<Mount> {
     let mut mounts: Vec<Mount> = Vec::new();
     let mut taken = HashMap::new();
     for item in list.items() {
         let [host_path, container_path, read_only, relabel, propagation] =
-            item.fields(["hostPath", "containerPath", "readOnly", "selinuxRelabel", "propagation"]);
+            item.fields(schema::MOUNT);
         let mount = Mount {
             source: source(&host_path),
             target: container_path.text().unwrap_or_default().into(),

@@ -7,19 +7,11 @@ use rekind_plugin_api::message::Protocol;
 use super::field::Field;
 use super::ports::{self, HostPorts};
 use super::subnets::{PODS, SERVICES};
-use super::{IpFamily, Networking, ProxyMode};
+use super::{IpFamily, Networking, ProxyMode, schema};
 
 pub(super) fn read(section: &Field, host_ports: &mut HostPorts) -> Networking {
-    let [family, address, port, pods, services, proxy_mode, no_cni, dns_search] = section.fields([
-        "ipFamily",
-        "apiServerAddress",
-        "apiServerPort",
-        "podSubnet",
-        "serviceSubnet",
-        "kubeProxyMode",
-        "disableDefaultCNI",
-        "dnsSearch",
-    ]);
+    let [family, address, port, pods, services, proxy_mode, no_cni, dns_search] =
+        section.fields(schema::NETWORKING);
     // Dual stack takes any subnets, so a misspelt family causes no further faults.
     let fallback = if family.peek().is_empty() { IpFamily::Ipv4 } else { IpFamily::Dual };
     let family = family.keyword("invalid ipFamily").unwrap_or(fallback);

@@ -6,7 +6,7 @@ use super::field::Field;
 use super::keywords::Keyword;
 use super::ports::HostPorts;
 use super::{DEFAULT_IMAGE, IpFamily, NodeConfig, Overrides, Role};
-use super::{mounts, names, patches, ports};
+use super::{mounts, names, patches, ports, schema};
 
 pub(super) fn read<'a>(
     list: &Field<'a>,
@@ -25,21 +25,16 @@ pub(super) fn read<'a>(
     let (mut control_planes, mut workers) = (0, 0);
     let mut nodes = Vec::new();
     for (index, item) in items.into_iter().enumerate() {
-        let [role, image, node_labels, mounts, ports, merge, json] = item.in_node(index).fields([
-            "role",
-            "image",
-            "labels",
-            "extraMounts",
-            "extraPortMappings",
-            "kubeadmConfigPatches",
-            "kubeadmConfigPatchesJSON6902",
-        ]);
+        let [role, image, node_labels, mounts, ports, merge, json] =
+            item.in_node(index).fields(schema::NODE);
         let role = role.keyword("not a valid node role").unwrap_or(Role::ControlPlane);
         let count = if role == Role::Worker { &mut workers } else { &mut control_planes };
         *count += 1;
         let image = match forced_image {
-            // The file's own is never used, so it may be a placeholder.
-            Some(forced) => image.text().map_or(forced, |_| forced),
+            Some(forced) => {
+                image.check_is_text();
+                forced
+            }
             None => names::image(&image).unwrap_or(DEFAULT_IMAGE),
         };
         nodes.push(NodeConfig {

@@ -1,14 +1,14 @@
 //! Lists of patches. Only their syntax can be checked without a node's version.
 
 use super::field::Field;
-use super::{ContainerdPatches, KubeadmPatches, TargetedPatch};
+use super::{ContainerdPatches, KubeadmPatches, TargetedPatch, schema};
 use crate::{Result, containerd, kubeadm};
 
 type Check = fn(&str) -> Result<()>;
 
 pub(super) fn kubeadm(merge: &Field, json: &Field) -> KubeadmPatches {
     let targeted = |item: &Field| {
-        let [group, version, kind, body] = item.fields(["group", "version", "kind", "patch"]);
+        let [group, version, kind, body] = item.fields(schema::JSON_PATCH);
         let [group, version, kind] =
             [group, version, kind].map(|field| field.text().unwrap_or_default().into());
         TargetedPatch { group, version, kind, patch: patch(&body, kubeadm::check_json_patch) }

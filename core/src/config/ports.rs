@@ -8,7 +8,7 @@ use rekind_plugin_api::message::Protocol;
 use super::field::Field;
 use super::findings::shown;
 use super::keywords::Keyword;
-use super::{HostPort, IpFamily, PortMapping};
+use super::{HostPort, IpFamily, PortMapping, schema};
 
 /// The fixed host ports of the whole cluster.
 #[derive(Default)]
@@ -83,8 +83,7 @@ pub(super) fn read(
     host_ports: &mut HostPorts,
 ) -> Vec<PortMapping> {
     let mappings = list.items().into_iter().filter_map(|item| {
-        let [container, host, listen, protocol] =
-            item.fields(["containerPort", "hostPort", "listenAddress", "protocol"]);
+        let [container, host, listen, protocol] = item.fields(schema::PORT_MAPPING);
         let container_port = container_port(&container);
         let host_port = host_port(&host, "hostPort");
         let protocol = protocol.keyword("unknown PortMappingProtocol").unwrap_or_default();

@@ -2,7 +2,7 @@
 
 use super::field::Field;
 use super::findings::{Findings, shown};
-use super::{Overrides, Settings, names};
+use super::{Overrides, Settings, names, schema};
 
 pub(super) const GROUP: &str = "rekind.dev";
 const API_VERSION: &str = "rekind.dev/v1alpha1";
@@ -13,9 +13,8 @@ pub(super) fn read<'a>(
     overrides: &'a Overrides,
     findings: &'a Findings<'a>,
 ) -> Settings {
-    let [_, _, kubeadm_api, load_balancer_image] = find(documents)
-        .unwrap_or_else(|| Field::absent(findings))
-        .fields(["apiVersion", "kind", "kubeadmAPIVersion", "loadBalancerImage"]);
+    let [_, _, kubeadm_api, load_balancer_image] =
+        find(documents).unwrap_or_else(|| Field::absent(findings)).fields(schema::SETTINGS);
 
     let kubeadm_api = kubeadm_api.overridden_by(overrides.kubeadm_api_version.as_deref());
     let version = kubeadm_api.text();

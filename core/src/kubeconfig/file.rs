@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
-use std::path::{Path, PathBuf};
+use std::path::{Path, PathBuf, is_separator};
 
 use tempfile::NamedTempFile;
 
@@ -21,6 +21,7 @@ pub(super) fn is_null_device(path: &Path) -> bool {
 /// A missing file is an empty one.
 pub(super) fn read(path: &Path) -> Result<Document> {
     let document = match fs::metadata(path) {
+        _ if path.to_string_lossy().ends_with(is_separator) => Err(Error::new("it is a directory")),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(Document::default()),
         Err(error) => Err(error.into()),
         Ok(file) if !file.is_file() => Err(Error::new("it is not a regular file")),

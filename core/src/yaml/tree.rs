@@ -239,14 +239,13 @@ impl Iterator for Documents<'_> {
 }
 
 fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Content {
-    if tag.is_some_and(|tag| tag.is_yaml_core_schema_tag("binary"))
-        && let Some(decoded) = scalar::binary(text)
-    {
-        return Content::Scalar { text: decoded.into(), plain: false };
-    }
-    let plain = match tag {
-        Some(tag) => matches!(tag.core_suffix(), Some("null" | "bool" | "int" | "float" | "merge")),
-        None => matches!(style, ScalarStyle::Plain { .. }),
+    let standard_tag = tag.and_then(|tag| tag.suffix_in_namespace("tag:yaml.org,2002:"));
+    let plain = match standard_tag.as_deref() {
+        Some("binary") if let Some(decoded) = scalar::binary(text) => {
+            return Content::Scalar { text: decoded.into(), plain: false };
+        }
+        Some("null" | "bool" | "int" | "float" | "merge") => true,
+        _ => tag.is_none() && matches!(style, ScalarStyle::Plain { .. }),
     };
     if plain && scalar::is_null(text) {
         return Content::Null;
