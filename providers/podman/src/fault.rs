@@ -69,12 +69,23 @@ const RULES: &[Rule] = &[
             "container state improper",
             "network is being used",
             "invalid reference format",
+            "parsing reference",
             "invalid argument",
             "is already allocated",
             "payload does not match any of the supported image formats",
         ],
         kind: Invalid,
         hint: |_| None,
+    },
+    Rule {
+        phrases: &["unexpected eof"],
+        kind: Other,
+        hint: |_| Some("the download was cut off: check the network and any proxy".into()),
+    },
+    Rule {
+        phrases: &["certificate signed by unknown authority"],
+        kind: Other,
+        hint: |_| Some("put the authority in /etc/containers/certs.d/REGISTRY/ca.crt".into()),
     },
 ];
 
@@ -132,9 +143,10 @@ fn refusal(status: u16, message: &str) -> Error {
     }
     error.kind = match (status, error.kind) {
         // The message quotes the name, which can hold any phrase.
-        (404, _) => NotFound,
+        (404, _) => return Error::new(NotFound, error.message),
         (401 | 403, Other) => PermissionDenied,
-        (400 | 409, Other) => Invalid,
+        // An empty name is redirected.
+        (301 | 400 | 409, Other) => Invalid,
         (_, kind) => kind,
     };
     error
@@ -173,4 +185,47 @@ fn said_once(message: &str) -> &str {
 
 pub(crate) fn cut_off(cause: &dyn std::error::Error) -> Error {
     Error::new(Unavailable, "the connection to Podman was cut off").caused_by(cause)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn known_refusals_get_their_kind_and_cure() {
+        for (message, kind, cure) in [
+            (
+                "rootlessport cannot expose privileged port 80, you can add 'x' to /etc/sysctl.conf",
+                PermissionDenied,
+                "ip_unprivileged_port_start=80`",
+            ),
+            ("rootlessport listen tcp [::1]:8080: bind: address already in use", Invalid, ":8080'"),
+            ("Failed to bind port 5353 (Address already in use)", Invalid, ":5353'"),
+            ("statfs /it's: no such file or directory", Invalid, r"mkdir -p '/it'\''s'"),
+            ("potentially insufficient UIDs or GIDs available", PermissionDenied, "--add-subuids"),
+            ("unauthorized: authentication required", PermissionDenied, "podman login"),
+            ("the container name \"a\" is taken: that name is already in use", AlreadyExists, ""),
+            ("happened during read: unexpected EOF", Other, "cut off"),
+            ("something new", Other, ""),
+        ] {
+            let error =
+                from_reply(500, serde_json::json!({ "message": message }).to_string().as_bytes());
+            assert_eq!((error.kind, error.message.as_str()), (kind, message));
+            assert_eq!(error.hint.is_none(), cure.is_empty(), "{message}");
+            assert!(error.hint.unwrap_or_default().contains(cure), "{message}");
+        }
+    }
+
+    #[test]
+    fn a_name_cannot_pass_for_a_fault() {
+        let error = from_reply(404, b"no container named unauthorized");
+        assert_eq!((error.kind, error.hint), (NotFound, None));
+    }
+
+    #[test]
+    fn any_reply_gives_a_short_message() {
+        assert_eq!(from_reply(502, b"").message, "Podman answered with status 502");
+        assert_eq!(from_reply(500, &[0xff; 9000]).message.chars().count(), MAX_MESSAGE_CHARS);
+        assert_eq!(said_once("a: b: c: b: c"), "a: b: c");
+    }
 }

@@ -146,3 +146,45 @@ fn default_interface(routes: &str) -> Option<&str> {
 fn read(path: &str) -> String {
     String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into()
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_the_innermost_mount_decides_on_the_backing_device() {
+        let table = "/dev/mapper/root / xfs rw 0 0\n/dev/sdb /home ext4 rw 0 0\n\
+                     /dev/sdc /home/a\\040b btrfs rw 0 0\nbroken\n";
+        let source = |path| backing_source(table, Path::new(path));
+        assert_eq!(source("/homes/v"), Some("/dev/mapper/root".into()));
+        assert_eq!(source("/home/me/v"), None);
+        assert_eq!(source("/home/a b/v"), Some("/dev/sdc".into()));
+    }
+
+    #[test]
+    fn another_machines_storage_is_judged_by_its_driver_and_backing() {
+        for (driver, status, mapper) in [
+            ("overlay", json!({ "Backing Filesystem": "xfs" }), true),
+            ("overlay", json!({ "Backing Filesystem": "extfs" }), false),
+            ("btrfs", json!(null), true),
+            ("zfs", json!({}), true),
+            ("devicemapper", json!({ "Backing Filesystem": "ext4" }), true),
+            ("vfs", json!({}), false),
+        ] {
+            let info = json!({ "store": { "graphDriverName": driver, "graphStatus": status } });
+            let host = Host::described_by(&crate::json::read(info).unwrap());
+            assert_eq!(host.mapper, mapper, "{driver} {status}");
+        }
+    }
+
+    #[test]
+    fn the_default_route_is_the_one_with_the_lowest_metric() {
+        let routes = "Iface Destination Gateway Flags RefCnt Use Metric Mask MTU\n\
+                      eth0 00000000 0102000A 0003 0 0 100 00000000 0\n\
+                      tun0 00000000 0103000A 0003 0 0 50 00000000 0\n\
+                      lan0 0002000A 00000000 0001 0 0 0 00FFFFFF 0\n";
+        assert_eq!(default_interface(routes), Some("tun0"));
+    }
+}

@@ -1,1 +1,194 @@
+use std::path::Path;
 
+use rekind_plugin_api::message::{Empty, Filter};
+use rekind_plugin_api::{Call, Provider};
+use serde_json::json;
+
+use super::endpoint::SshTarget;
+use super::*;
+use crate::Podman;
+use crate::mock::{self, Heard, Mock, Reply, ok, pong};
+
+/// An environment whose only programs and sockets are those in `directory`.
+fn inside(directory: &Path, more: &[(&str, &str)]) -> Environment {
+    let directory = directory.to_str().unwrap();
+    [("PATH", directory), ("XDG_RUNTIME_DIR", directory)].iter().chain(more).copied().collect()
+}
+
+/// A connection that has settled on a private service, whatever sockets this machine has.
+fn private(directory: &Path) -> Connection {
+    let endpoint = OnceCell::from(Endpoint::Private);
+    Connection { endpoint, ..Connection::new(inside(directory, &[])) }
+}
+
+async fn probe(provider: Podman) -> Result<String> {
+    Ok(provider.probe(Empty {}, Call::default()).await?.endpoint)
+}
+
+#[test]
+fn urls_are_read_as_podman_reads_them() {
+    let parse = |url| Endpoint::parse(url, None, false);
+    for url in ["unix:///run/p.sock", "unix://run/p.sock", "unix:/run/p.sock"] {
+        assert_eq!(parse(url).unwrap(), Endpoint::Direct(Address::Unix("/run/p.sock".into())));
+    }
+    assert_eq!(parse("tcp://[::1]:80").unwrap(), Endpoint::Direct(Address::Tcp("[::1]:80".into())));
+    let Endpoint::Ssh(target) = parse("ssh://me:secret@box:2222/run/p.sock?secure=true").unwrap()
+    else {
+        panic!("not ssh")
+    };
+    assert_eq!(target.to_string(), "ssh://me@box:2222/run/p.sock");
+    let bare = SshTarget { host: "::1".into(), ..SshTarget::default() };
+    assert_eq!(parse("ssh://[::1]").unwrap(), Endpoint::Ssh(bare));
+    for url in ["box", "tcp://box", "ftp://me:secret@box:1", "ssh://", "ssh://a b"] {
+        let error = parse(url).unwrap_err();
+        assert_eq!(error.kind, ErrorKind::Invalid, "{url}");
+        assert!(!error.to_string().contains("secret"));
+    }
+}
+
+#[test]
+fn only_another_host_is_remote() {
+    let is_remote = |host: &str| Address::Tcp(host.into()).location() == Location::Remote;
+    assert!(is_remote("box:1") && is_remote("192.0.2.7:1"));
+    assert!(!is_remote("localhost:1") && !is_remote("127.0.0.1:1") && !is_remote("[::1]:1"));
+}
+
+#[tokio::test]
+async fn a_connection_wins_over_a_host_which_wins_over_dockers() {
+    let (saved, host, docker) = (Mock::new([]), Mock::new([]), Mock::new([]));
+    let directory = saved.directory.path();
+    let list =
+        json!([{ "Name": "other", "URI": "tcp://box:1" }, { "Name": "c", "URI": saved.url() }]);
+    mock::program(directory, "podman", &format!("echo '{list}'"));
+    let all = [
+        ("DOCKER_HOST", &*docker.url()),
+        ("CONTAINER_HOST", &*host.url()),
+        ("CONTAINER_CONNECTION", "c"),
+    ];
+    for (count, expected) in [(1, &docker), (2, &host), (3, &saved)] {
+        let provider = Podman::new(inside(directory, &all[..count]));
+        assert_eq!(probe(provider).await.unwrap(), expected.url());
+    }
+    let unknown = Podman::new(inside(directory, &[("CONTAINER_CONNECTION", "x")]));
+    assert_eq!(probe(unknown).await.unwrap_err().message, r#"Podman has no connection named "x""#);
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_real_docker_is_passed_over_and_so_is_the_socket_when_a_proxy_is_set() {
+    let docker = Mock::new([("_ping", ok(json!("OK")))]);
+    let directory = docker.directory.path();
+    mock::program(directory, "podman", "exit 1");
+    let variables = [("DOCKER_HOST", &*docker.url()), ("https_proxy", "http://proxy")];
+    assert_eq!(Endpoint::find(&inside(directory, &variables)).await.unwrap(), Endpoint::Private);
+    assert_eq!(docker.requests("_ping").len(), 1);
+}
+
+#[tokio::test]
+async fn a_dead_or_old_podman_is_unavailable() {
+    let old = Mock::new([("_ping", pong("4.2.9"))]);
+    let error = probe(old.provider()).await.unwrap_err();
+    assert_eq!((error.kind, &*error.message), (ErrorKind::Unavailable, "Podman 4.2.9 is too old"));
+    for version in ["4.3.0", "4.10.1", "6.0.0-dev"] {
+        check_version(version).unwrap();
+    }
+
+    let provider = old.provider();
+    drop(old);
+    let error = probe(provider).await.unwrap_err();
+    assert_eq!(error.kind, ErrorKind::Unavailable);
+    assert!(error.hint.unwrap().contains("podman.socket"));
+}
+
+#[tokio::test]
+async fn a_private_service_leaves_no_process_or_file() {
+    let mock = Mock::new([]);
+    let directory = mock.directory.path();
+    let script = r#"cd "${0%/*}"; echo $$ >pid; ln -s "$PWD/sock" "${4#unix://}"; exec cat"#;
+    mock::program(directory, "podman", script);
+    let connection = private(directory);
+    assert!(connection.api().await.unwrap().endpoint.ends_with("(private service)"));
+    assert!(connection.shortcut().await.unwrap().is_none());
+    drop(connection);
+
+    let pid = std::fs::read_to_string(directory.join("pid")).unwrap().trim().parse().unwrap();
+    assert!(nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid), None).is_err());
+    assert_eq!(directory.read_dir().unwrap().count(), ["pid", "podman", "sock"].len());
+}
+
+#[tokio::test]
+async fn a_service_that_cannot_start_says_why() {
+    let directory = tempfile::tempdir().unwrap();
+    let error = private(directory.path()).api().await.err().unwrap();
+    assert_eq!(
+        (error.kind, &*error.message),
+        (ErrorKind::Unavailable, "podman is not on the PATH")
+    );
+
+    mock::program(directory.path(), "podman", "echo no subuid ranges found >&2; exit 125");
+    let error = private(directory.path()).api().await.err().unwrap();
+    assert_eq!(error.to_string(), "cannot start Podman's service: no subuid ranges found");
+    assert!(error.hint.unwrap().contains("usermod --add-subuids"));
+}
+
+#[tokio::test]
+async fn listing_starts_no_service_and_takes_labels_in_either_shape() {
+    let directory = tempfile::tempdir().unwrap();
+    let listed = json!([
+        { "Names": ["map"], "Labels": { "k": "a,b=c" }, "State": "running" },
+        { "Names": ["list"], "Labels": ["k=a,b=c"], "State": "exited" },
+        { "Names": ["other"], "Labels": { "k": "a" }, "State": "paused" },
+        { "Names": ["bare"], "Labels": null },
+    ]);
+    mock::program(directory.path(), "podman", &format!("[ $1 = ps ] && echo '{listed}'"));
+    let filter = Filter { label: "k".into(), value: Some("a,b=c".into()) };
+    let found = crate::container::list(&private(directory.path()), &filter).await.unwrap();
+    let found: Vec<_> =
+        found.containers.iter().map(|c| format!("{} {:?}", c.name, c.state)).collect();
+    assert_eq!(found, ["map Running", "list Stopped"]);
+}
+
+#[tokio::test]
+async fn a_machine_is_reached_through_ssh() {
+    let mock = Mock::new([]);
+    let directory = mock.directory.path();
+    let list = json!([{
+        "Name": "m", "URI": "ssh://core@127.0.0.1:5/run/p.sock", "Identity": "/key", "IsMachine": true,
+    }]);
+    mock::program(directory, "podman", &format!("echo '{list}'"));
+    let script = r#"cd "${0%/*}"; echo "$*" >arguments
+        until [ "$1" = -L ]; do shift; done; ln -s "$PWD/sock" "${2%%:*}"; exec cat"#;
+    mock::program(directory, "ssh", script);
+    let connection = Connection::new(inside(directory, &[("CONTAINER_CONNECTION", "m")]));
+    assert_eq!(connection.api().await.unwrap().location, Location::VirtualMachine);
+    let arguments = std::fs::read_to_string(directory.join("arguments")).unwrap();
+    assert!(arguments.contains("-l core -p 5 -i /key"), "{arguments}");
+    assert!(arguments.ends_with(":/run/p.sock -- 127.0.0.1 cat\n"), "{arguments}");
+}
+
+#[tokio::test]
+async fn info_is_asked_once_and_warns_of_a_single_id() {
+    let host = json!({
+        "cgroupVersion": "v2", "cgroupControllers": null,
+        "security": { "rootless": true }, "idMappings": { "uidmap": [{ "size": 1 }] },
+    });
+    let mock = Mock::new([("libpod/info", ok(json!({ "host": host })))]);
+    let (provider, heard) = (mock.provider(), Heard::default());
+    let ask = |call| provider.info(Empty {}, call);
+    let (first, second) = tokio::try_join!(ask(heard.call()), ask(Call::default())).unwrap();
+    assert_eq!(first, second);
+    assert_eq!((first.rootless, first.cgroup_version), (true, Some(2)));
+    assert_eq!(mock.requests("libpod/info").len(), 1);
+    assert!(format!("{:?}", heard.events()).contains("usermod --add-subuids"));
+}
+
+#[tokio::test]
+async fn a_slow_info_holds_up_nothing_else() {
+    let mock = Mock::new([("libpod/info", Reply::Silence), ("/start", ok(json!({})))]);
+    let provider = mock.provider();
+    tokio::select! {
+        biased;
+        _ = provider.info(Empty {}, Call::default()) => panic!("info has answered"),
+        started = provider.start_container("c".into(), Call::default()) => started.unwrap(),
+    };
+}

@@ -27,3 +27,16 @@ fn monitors_exec(command: &[u8], container_id: &str) -> bool {
     arguments.contains(&b"--exit-delay".as_slice())
         && arguments.windows(2).any(|pair| pair == [b"-c", container_id.as_bytes()])
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_that_containers_exec_monitors_match() {
+        let matches = |line: &str| monitors_exec(line.replace(' ', "\0").as_bytes(), "abc");
+        assert!(matches("/usr/bin/conmon -c abc -u e1 --exit-delay 300"));
+        assert!(!matches("/usr/bin/conmon -c abc -u abc"));
+        assert!(!matches("/usr/bin/conmon -c abcd -n abc --exit-delay 300"));
+    }
+}

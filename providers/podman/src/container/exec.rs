@@ -51,7 +51,13 @@ pub(crate) async fn exec(api: &Api, exec: &Exec, call: Call) -> Result<Exit> {
     }
 
     // Podman holds the connection open until it has recorded the status.
-    match json::read(Api::call(session.inspect()).await?)? {
+    let record = Api::call(session.inspect()).await.map_err(|error| match error.kind {
+        ErrorKind::NotFound => {
+            Error::new(error.kind, format!("{} went away during the command", exec.container))
+        }
+        _ => error,
+    })?;
+    match json::read(record)? {
         Session { running: false, exit_code: Some(code) } => Ok(Exit { code }),
         _ => Err(Error::other("Podman closed the connection before the command had ended")),
     }

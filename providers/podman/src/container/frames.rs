@@ -7,6 +7,8 @@ use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWr
 
 use crate::fault;
 
+const MAX_COMPLAINT_BYTES: usize = 512;
+
 enum Stream {
     Output,
     Errors,
@@ -21,10 +23,22 @@ pub(super) async fn split(
     while let Some((stream, length)) = header(&mut frames).await? {
         match stream {
             Stream::Output => payload(&mut frames, length, &mut output).await?,
+            Stream::Errors if length <= MAX_COMPLAINT_BYTES => {
+                let mut text = Vec::new();
+                payload(&mut frames, length, &mut text).await?;
+                if !is_complaint(&text) {
+                    payload(&mut text.as_slice(), length, &mut errors).await?;
+                }
+            }
             Stream::Errors => payload(&mut frames, length, &mut errors).await?,
         }
     }
     Ok(())
+}
+
+/// When a command leaves input unread, Podman adds a frame that reads as if it had failed.
+fn is_complaint(frame: &[u8]) -> bool {
+    frame.starts_with(b"Error: read unixpacket ") || frame.starts_with(b"Error: write unixpacket ")
 }
 
 /// Sends both streams to one place.
@@ -76,4 +90,36 @@ async fn payload(
         length -= count;
     }
     sink.flush().await.map_err(unwritable)
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use futures_util::FutureExt;
+    use proptest::collection::vec;
+    use proptest::prelude::{ProptestConfig, any, proptest};
+    use proptest::test_runner::RngSeed;
+    use tokio::io::BufReader;
+
+    use super::*;
+    use crate::mock::frame;
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
+        })]
+        #[test]
+        fn streams_are_whole_however_reads_fall(
+            frames in vec((1..=2_u8, vec(any::<u8>(), 0..700)), 0..6),
+            read_size in 1..40_usize,
+        ) {
+            let wire: Vec<u8> = frames.iter().flat_map(|(n, bytes)| frame(*n, bytes)).collect();
+            let (mut output, mut errors) = (Vec::new(), Vec::new());
+            let reader = BufReader::with_capacity(read_size, wire.as_slice());
+            split(reader, &mut output, &mut errors).now_or_never().unwrap().unwrap();
+            for (number, received) in [(1, output), (2, errors)] {
+                let sent = frames.iter().filter(|frame| frame.0 == number).flat_map(|frame| &frame.1);
+                assert!(sent.eq(&received));
+            }
+        }
+    }
 }

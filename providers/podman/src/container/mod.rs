@@ -123,3 +123,6 @@ pub(crate) async fn logs(api: &Api, name: &str, output: Output) -> Result<()> {
     let log = request.query("stdout", true).query("stderr", true).stream().await?;
     within(REPLY_LIMIT, frames::merge(log, output.into_async()?)).await
 }
+
+#[cfg(all(test, unix))]
+mod tests;

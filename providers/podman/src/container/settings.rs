@@ -184,3 +184,97 @@ fn addresses(attachment: &Attachment) -> PerNetworkOptions {
         static_mac: None,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn settings(spec: Value, host: Host) -> (Value, Vec<&'static str>) {
+        let settings = Settings::new(&serde_json::from_value(spec).unwrap(), &host).unwrap();
+        (settings.request, settings.quirks.into_iter().map(|(name, _)| name).collect())
+    }
+
+    fn targets(request: &Value) -> Vec<&Value> {
+        request["mounts"].as_array().unwrap().iter().map(|mount| &mount["destination"]).collect()
+    }
+
+    #[test]
+    fn a_plain_container_has_a_readable_log_and_no_privilege_or_proxy() {
+        let (request, quirks) = settings(json!({ "restart": true }), Host::default());
+        assert_eq!(quirks, ["log-driver", "no-process-limit", "no-restart"]);
+        assert_eq!(request["log_configuration"], json!({ "driver": "k8s-file" }));
+        assert_eq!((&request["httpproxy"], &request["env"]), (&json!(false), &json!({})));
+        for absent in ["privileged", "entrypoint", "restart_policy", "netns", "image_arch"] {
+            assert!(request.get(absent).is_none(), "{absent}");
+        }
+    }
+
+    #[test]
+    fn no_process_limit_is_spelt_to_suit_the_controller() {
+        for (pids_controller, limit) in [(false, 0), (true, -1)] {
+            let (request, _) = settings(json!({}), Host { pids_controller, ..Host::default() });
+            assert_eq!(request["resource_limits"], json!({ "pids": { "limit": limit } }));
+        }
+    }
+
+    #[test]
+    fn a_system_container_gets_only_what_the_host_has() {
+        let (request, quirks) = settings(json!({ "system": true }), Host::default());
+        assert_eq!(quirks[2..], ["container-variable", "no-kernel-modules"]);
+        assert_eq!(request["env"], json!({ "container": "podman" }));
+        assert_eq!((&request["privileged"], &request["terminal"]), (&json!(true), &json!(true)));
+        assert_eq!(request["cgroupns"]["nsmode"], "private");
+        assert!(targets(&request).is_empty() && request.get("devices").is_none());
+
+        let backing_device = Some("/dev/dm-0".into());
+        let host =
+            Host { fuse: true, modules: true, mapper: true, backing_device, ..Host::default() };
+        let (request, quirks) = settings(json!({ "system": true }), host);
+        assert_eq!(quirks[3..], ["fuse", "dev-mapper", "backing-device"]);
+        assert_eq!(request["devices"], json!([{ "path": "/dev/fuse" }]));
+        assert_eq!(targets(&request), ["/lib/modules", "/dev/mapper", "/dev/dm-0"]);
+        assert_eq!(request["mounts"][0]["options"], json!(["rbind", "rprivate", "ro"]));
+    }
+
+    #[test]
+    fn a_users_mount_replaces_ours() {
+        let mount = json!({
+            "source": "/a:b,c", "target": "/lib/modules/", "relabel": true, "propagation": "shared",
+        });
+        let host = Host { modules: true, ..Host::default() };
+        let (request, _) = settings(json!({ "system": true, "mounts": [mount] }), host);
+        let expected = json!([{
+            "type": "bind", "source": "/a:b,c", "destination": "/lib/modules/",
+            "options": ["rbind", "rshared", "Z"],
+        }]);
+        assert_eq!(request["mounts"], expected);
+    }
+
+    #[test]
+    fn volumes_are_anonymous_and_allow_everything() {
+        let volumes = json!([{ "target": "/var", "may_be_empty": true }, { "target": "/opt" }]);
+        let (request, quirks) = settings(json!({ "volumes": volumes }), Host::default());
+        let expected = json!([
+            { "Dest": "/var", "IsAnonymous": true, "Options": ["suid", "exec", "dev", "nocopy"] },
+            { "Dest": "/opt", "IsAnonymous": true, "Options": ["suid", "exec", "dev"] },
+        ]);
+        assert_eq!(request["volumes"], expected);
+        assert!(quirks.contains(&"volume-options"));
+    }
+
+    #[test]
+    fn addresses_and_ports_are_passed_on() {
+        let spec = json!({
+            "network": { "network": "kind", "ipv4": "10.89.0.9", "ipv6": "fc00::9" },
+            "ports": [{ "host_address": "::1", "container_port": 53, "protocol": "udp" }],
+        });
+        let (request, _) = settings(spec, Host::default());
+        assert_eq!(
+            request["Networks"],
+            json!({ "kind": { "static_ips": ["10.89.0.9", "fc00::9"] } })
+        );
+        let port =
+            json!({ "host_ip": "::1", "host_port": 0, "container_port": 53, "protocol": "udp" });
+        assert_eq!(request["portmappings"], json!([port]));
+    }
+}

@@ -112,3 +112,25 @@ impl Layout {
         self.0.append_data(&mut header, path, contents.as_bytes())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_config_is_the_bases_but_for_its_entrypoint() {
+        let config = |value: Value| value.as_object().unwrap().clone();
+        let leaks = json!({ "Env": ["container=podman", "HTTP_PROXY=x"], "Labels": { "a": "b" } });
+        let draft = Stored { config: config(leaks), ..Stored::default() };
+        let base = json!({ "Env": ["container=docker"], "StopSignal": "37", "Cmd": ["sh"] });
+        let commit = Commit { entrypoint: vec!["/init".into()], ..Commit::default() };
+
+        let archive = archive(&draft, config(base), &commit).unwrap();
+        let mut archive = tar::Archive::new(archive.as_slice());
+        let first = archive.entries().unwrap().next().unwrap().unwrap();
+        assert_eq!(
+            serde_json::from_reader::<_, Value>(first).unwrap()["config"],
+            json!({ "Env": ["container=docker"], "StopSignal": "37", "Entrypoint": ["/init"] })
+        );
+    }
+}

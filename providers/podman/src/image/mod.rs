@@ -91,3 +91,6 @@ pub(crate) async fn load(api: &Api, archive: impl AsyncRead + Send + 'static) ->
 pub(crate) async fn remove(api: &Api, name: &str) -> Result<()> {
     Api::call(api.client.images().get(path_segment(name)).delete()).await
 }
+
+#[cfg(all(test, unix))]
+mod tests;

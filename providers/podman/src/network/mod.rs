@@ -172,3 +172,6 @@ impl Inspected {
         }
     }
 }
+
+#[cfg(all(test, unix))]
+mod tests;
