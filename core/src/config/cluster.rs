@@ -15,10 +15,16 @@ pub(super) fn check_header(document: &Field) -> Result<()> {
     let mut hint = format!("a config starts with `kind: Cluster` and `apiVersion: {API_VERSION}`");
     match (api_version.text().unwrap_or_default(), kind.text().unwrap_or_default()) {
         (API_VERSION, "Cluster") => {}
+        (API_VERSION, "") => kind.fault(format!(
+            "unknown kind for apiVersion: {API_VERSION}: {}",
+            absence(document, "kind")
+        )),
         (API_VERSION, other) => {
             kind.fault(format!("unknown kind {} for apiVersion: {API_VERSION}", shown(other)));
         }
-        ("", _) => api_version.fault("unknown apiVersion: none is given"),
+        ("", _) => {
+            api_version.fault(format!("unknown apiVersion: {}", absence(document, "apiVersion")))
+        }
         (other, _) => {
             if other.starts_with(settings::GROUP) {
                 hint = "put the Cluster document first, where kind looks for it".into();
@@ -27,6 +33,15 @@ pub(super) fn check_header(document: &Field) -> Result<()> {
         }
     }
     document.findings().verdict().map_err(|error| error.with_hint(hint))
+}
+
+/// Says that a header field is missing, and what stands in its place.
+fn absence(document: &Field, name: &str) -> String {
+    let keys: Vec<_> = document.entries().into_iter().map(|(key, _)| key).collect();
+    match schema::closest(name, &keys).filter(|key| *key != name) {
+        Some(key) => format!("none is given; is \"{}\" misspelt?", shown(key)),
+        None => "none is given".into(),
+    }
 }
 
 pub(super) fn read<'a>(

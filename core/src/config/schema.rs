@@ -61,12 +61,16 @@ pub(super) fn advice_for_field(key: &str, names: &[&str]) -> String {
 
 /// The word that was probably meant, or else all that would do.
 pub(super) fn advice(given: &str, words: &[&str]) -> String {
-    let given = shown(given).to_lowercase();
-    let likeness =
-        |word: &str| strsim::normalized_damerau_levenshtein(&given, &word.to_lowercase());
-    let best = words.iter().map(|word| (likeness(word), word)).max_by(|a, b| a.0.total_cmp(&b.0));
-    match best {
-        Some((likeness, word)) if likeness >= 0.6 => format!("did you mean {word}?"),
-        _ => format!("use one of {}", words.join(", ")),
+    match closest(given, words) {
+        Some(word) => format!("did you mean {word}?"),
+        None => format!("use one of {}", words.join(", ")),
     }
+}
+
+/// The one of `words` that is most like `text`, if any is much like it.
+pub(super) fn closest<'a>(text: &str, words: &[&'a str]) -> Option<&'a str> {
+    let folded = |text| shown(text).to_lowercase();
+    let likeness = |word| strsim::normalized_damerau_levenshtein(&folded(text), &folded(word));
+    let scored = words.iter().map(|word| (likeness(word), *word));
+    scored.filter(|(score, _)| *score >= 0.6).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, w)| w)
 }

@@ -44,19 +44,29 @@ pub(super) fn documents(bytes: &[u8], findings: &Findings) -> Result<Vec<Node>> 
     let (text, margin) = dedent(&text);
     findings.set_margin(margin);
 
-    let mut documents = Vec::new();
+    let mut documents: Vec<Node> = Vec::new();
     for document in Documents::new(&text) {
+        // kind reads no further than the first, so the rest matters only if it may be ours.
+        let is_spare = || {
+            documents.first().is_some_and(|first| first.get("apiVersion").is_some())
+                && !text.contains(settings::GROUP)
+        };
         match document {
             Ok(document) => documents.push(document),
-            // kind reads no further than the first, so the rest matters only if it may be ours.
-            Err(error) if !documents.is_empty() && !text.contains(settings::GROUP) => findings
-                .warn(
-                    Some(error.at),
-                    format!("{}; everything after the first document is ignored", error.message),
-                    "correct it or remove it",
-                ),
+            Err(error) if is_spare() => findings.warn(
+                Some(error.at),
+                format!("{}; everything after the first document is ignored", error.message),
+                "check the indentation of that line, or remove what follows the document",
+            ),
+            Err(error) if text.contains('\u{a0}') => {
+                return Err(refuse(error, "replace the file's no-break spaces with plain ones"));
+            }
             Err(error) => return Err(refuse(error, "check the YAML at and above that line")),
         }
+    }
+    if documents.is_empty() {
+        return Err(Error::new(format!("unknown apiVersion: {} is empty", findings.origin()))
+            .with_hint("check the command that writes it; for the defaults, give no config"));
     }
     Ok(documents)
 }

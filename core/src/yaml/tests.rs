@@ -39,6 +39,7 @@ fn scalars_mean_what_they_mean_to_go() {
 fn own_keys_beat_merged_ones_and_earlier_merges_beat_later() {
     let value = parse("a: &a {p: 1, q: 1}\nb: &b {q: 2, r: 2}\nc: {p: 3, <<: [*a, *b]}").unwrap();
     assert_eq!(value["c"], json!({"p": 3, "q": 1, "r": 2}));
+    assert!(parse("{<<: {p: 1}, <<: {q: 1}}").is_err());
 }
 
 #[test]

@@ -211,12 +211,13 @@ impl<'a> Documents<'a> {
                 _ => return Err(SyntaxError::new(at, "a key cannot be a list or a map")),
             };
             let Some(value) = self.node(depth)? else { break };
+            if !seen.insert(key.clone()) {
+                return Err(SyntaxError::new(at, format!("duplicate key {key:?}")));
+            }
             if plain && &*key == "<<" {
                 merged.extend(merge_sources(&value)?);
-            } else if seen.insert(key.clone()) {
-                entries.push(Entry { key, at, value });
             } else {
-                return Err(SyntaxError::new(at, format!("duplicate key {key:?}")));
+                entries.push(Entry { key, at, value });
             }
         }
         // The map's own keys win, and then the earlier of those merged in.

@@ -42,6 +42,12 @@ fn columns_count_the_margin() {
 }
 
 #[test]
+fn no_break_spaces_from_a_web_page_are_named() {
+    let error = parse(HEADER.replacen(' ', "\u{a0}", 1)).unwrap_err();
+    assert!(error.hint().unwrap().contains("no-break spaces"), "{error:?}");
+}
+
+#[test]
 fn anchors_and_merges_are_the_same_as_repeating_oneself() {
     let rest = "image: 'a:1', extraMounts: [{hostPath: /a, containerPath: /a}]";
     assert_eq!(

@@ -47,8 +47,10 @@ fn a_flood_of_faults_is_cut_short() {
 #[test]
 fn only_one_header_will_do() {
     for (text, expected) in [
-        ("", "unknown apiVersion"),
-        ("just words", "unknown apiVersion"),
+        ("", "unknown apiVersion: c.yaml is empty"),
+        ("just words", "expected a map, found just words"),
+        ("apiversion: kind.x-k8s.io/v1alpha4", "is \"apiversion\" misspelt?"),
+        ("apiVersion: kind.x-k8s.io/v1alpha4", "unknown kind for apiVersion"),
         ("kind: Cluster", "unknown apiVersion"),
         (
             "kind: Cluster\napiVersion: kind.sigs.k8s.io/v1alpha3\nx: 1",
