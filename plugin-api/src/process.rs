@@ -55,6 +55,11 @@ impl Process {
         self.id
     }
 
+    /// Whether it has not ended yet.
+    pub fn is_running(&self) -> bool {
+        self.exit.is_empty() && !self.exit.is_terminated()
+    }
+
     /// Waits for it to end. This can be cancelled and called again, but answers only once.
     pub async fn wait(&mut self) -> Result<ExitStatus> {
         let lost = || Error::other("lost track of a child process");
