@@ -1,1 +1,3 @@
 //! The nerdctl provider as a library that rekind loads.
+
+rekind_plugin_api::export_provider!(rekind_nerdctl::DEFINITION);

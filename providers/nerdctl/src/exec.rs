@@ -1,0 +1,86 @@
+//! Runs a command in a container.
+
+use std::future::pending;
+
+use rekind_plugin_api::message::{Exec, Exit};
+use rekind_plugin_api::process::Process;
+use rekind_plugin_api::{Call, Error, Input, Output, Result, pipe};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::sync::oneshot;
+
+use crate::diagnostics::{self, STARTED};
+use crate::program::Program;
+
+pub(crate) async fn exec(program: &Program, exec: Exec, call: Call) -> Result<Exit> {
+    let mut command = program.command(&["exec"]);
+    let mut feeding = None;
+    if let Some(input) = call.input {
+        // Up to 2.3, nerdctl loses an end of input that comes before the command has started, and
+        // the command then waits for ever. So a shell says when it is safe to end it.
+        let announce = format!("printf %s '{STARTED}' >&2; exec \"$@\"");
+        let (their_input, writer) = pipe()?;
+        command.args(["--interactive", "--", &exec.container, "sh", "-c", &announce, "sh"]);
+        command.stdin(their_input);
+        feeding = Some((input, writer));
+    } else {
+        command.args(["--", &exec.container]);
+    }
+    let (errors, their_errors) = pipe()?;
+    command.args(&exec.command).stderr(their_errors);
+    if let Some(output) = call.output {
+        command.stdout(output);
+    }
+
+    let (announce, started) = oneshot::channel();
+    let announce = move || announce.send(()).unwrap_or_default();
+    let mut running = Running(None);
+    let process = running.0.insert(Process::spawn(command)?);
+    let (status, diagnostics) = tokio::select! {
+        ended = diagnostics::watch(process, errors, call.errors, announce) => ended?,
+        error = feed(feeding, started) => return Err(error),
+    };
+    running.0 = None;
+    match status.success().then_some(0).or_else(|| diagnostics.exit_code()) {
+        Some(code) => Ok(Exit { code }),
+        None => Err(diagnostics.error(&program.name, status)),
+    }
+}
+
+/// Passes the input on, and returns only if it cannot be read.
+async fn feed(ends: Option<(Input, Output)>, started: oneshot::Receiver<()>) -> Error {
+    let copy = async {
+        let Some((input, command)) = ends else { return Ok(()) };
+        let (mut input, mut command) = (input.into_async()?, command.into_async()?);
+        let mut chunk = vec![0; 64 * 1024];
+        // A write fails when nerdctl has ended, which its status will show.
+        while let count @ 1.. = input.read(&mut chunk).await? {
+            if command.write_all(&chunk[..count]).await.is_err() || command.flush().await.is_err() {
+                break;
+            }
+        }
+        let _ = started.await;
+        Ok(())
+    };
+    match copy.await {
+        Ok(()) => pending().await,
+        Err(error) => error,
+    }
+}
+
+/// If nerdctl is killed, its command stays in the container with an input that never ends. So when
+/// the call is cancelled, nerdctl gets a signal that it passes on, and a moment to do so.
+struct Running(Option<Process>);
+
+#[cfg(unix)]
+impl Drop for Running {
+    fn drop(&mut self) {
+        use nix::sys::signal::{Signal, kill};
+        let Some(process) = self.0.take().filter(Process::is_running) else { return };
+        // Both fail harmlessly: it has just ended, or is killed at once for want of a thread.
+        let _ = kill(nix::unistd::Pid::from_raw(process.id().cast_signed()), Signal::SIGTERM);
+        let _ = std::thread::Builder::new().spawn(move || {
+            std::thread::sleep(std::time::Duration::from_secs(1));
+            drop(process);
+        });
+    }
+}

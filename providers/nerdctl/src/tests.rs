@@ -1,0 +1,1 @@
+//! The provider against a fake program.
