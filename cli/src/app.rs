@@ -42,11 +42,16 @@ fn providers(terminal: &Terminal) -> Providers {
         .detect("podman")
         .detect("docker")
         .detect("nerdctl")
-        .detect("finch")
         .alias("finch", "nerdctl")
         .alias("nerdctl.lima", "nerdctl");
     #[cfg(feature = "builtin-podman")]
     let providers =
         providers.builtin("podman", rekind_plugin_api::provider_entry!(rekind_podman::DEFINITION));
+    #[cfg(feature = "builtin-docker")]
+    let providers =
+        providers.builtin("docker", rekind_plugin_api::provider_entry!(rekind_docker::DEFINITION));
+    #[cfg(feature = "builtin-nerdctl")]
+    let providers = providers
+        .builtin("nerdctl", rekind_plugin_api::provider_entry!(rekind_nerdctl::DEFINITION));
     providers
 }
