@@ -87,6 +87,11 @@ const RULES: &[Rule] = &[
         kind: Other,
         hint: |_| Some("put the authority in /etc/containers/certs.d/REGISTRY/ca.crt".into()),
     },
+    Rule {
+        phrases: &["toomanyrequests"],
+        kind: Other,
+        hint: |_| Some("wait, or raise the limit with `podman login REGISTRY`".into()),
+    },
 ];
 
 pub(crate) const SUBORDINATE_IDS_HINT: &str = "give the user subordinate IDs that /etc/subuid and \

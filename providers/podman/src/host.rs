@@ -3,18 +3,16 @@
 //! On this machine they are read from the kernel, which is far quicker than `podman info`.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use rekind_plugin_api::message::Location;
+use rekind_plugin_api::support::storage::{Backing, needs_device};
 
 use crate::info::Info;
 
 pub(crate) const MODULES: &str = "/lib/modules";
 pub(crate) const FUSE: &str = "/dev/fuse";
 pub(crate) const MAPPER: &str = "/dev/mapper";
-
-/// On these, the kubelet looks for the block device behind its directory.
-const DEVICE_FILE_SYSTEMS: [&str; 3] = ["btrfs", "xfs", "zfs"];
 
 #[derive(Debug, Default)]
 pub(crate) struct Host {
@@ -30,12 +28,12 @@ impl Host {
     /// A machine whose files cannot be seen. Directories that it lacks show up at creation.
     pub(crate) fn described_by(info: &Info) -> Self {
         let driver = &info.store.graph_driver_name;
-        let backing = info.store.graph_status.get("Backing Filesystem").unwrap_or(driver);
+        let backing = info.store.graph_status.get("Backing Filesystem");
         Self {
             pids_controller: info.host.cgroup_controllers.iter().any(|name| name == "pids"),
             fuse: info.host.security.rootless,
             modules: true,
-            mapper: driver == "devicemapper" || DEVICE_FILE_SYSTEMS.contains(&backing.as_str()),
+            mapper: needs_device(driver) || backing.is_some_and(|name| needs_device(name)),
             backing_device: None,
         }
     }
@@ -52,18 +50,18 @@ impl Host {
 
     /// Whether it is worth asking Podman where on this machine its volumes are.
     pub(crate) fn may_need_backing_device() -> bool {
-        mounts(&read("/proc/self/mounts")).any(|mount| mount.needs_device())
+        read("/proc/self/mounts")
+            .lines()
+            .filter_map(|line| line.split(' ').nth(2))
+            .any(needs_device)
     }
 
     pub(crate) fn with_volumes_at(self, path: &str) -> Self {
-        // The directory may not have been made yet, and its parents may be links.
-        let path = Path::new(path).ancestors().find_map(|path| path.canonicalize().ok());
-        let Some(source) = backing_source(&read("/proc/self/mounts"), &path.unwrap_or_default())
-        else {
+        let backing = Backing::of(Path::new(path));
+        let Some(backing) = backing.filter(|backing| needs_device(&backing.file_system)) else {
             return self;
         };
-        let device = source.canonicalize().ok().filter(|device| device.starts_with("/dev"));
-        let backing_device = device.and_then(|device| device.to_str().map(Into::into));
+        let backing_device = backing.needed_device().and_then(|path| path.to_str().map(Into::into));
         Self { mapper: Path::new(MAPPER).is_dir(), backing_device, ..self }
     }
 }
@@ -80,34 +78,6 @@ fn has_pids_controller() -> bool {
     };
     let controllers = read(&format!("/sys/fs/cgroup/{cgroup}/cgroup.controllers"));
     controllers.split_whitespace().any(|name| name == "pids")
-}
-
-struct Mount<'a> {
-    source: PathBuf,
-    target: PathBuf,
-    file_system: &'a str,
-}
-
-impl Mount<'_> {
-    fn needs_device(&self) -> bool {
-        DEVICE_FILE_SYSTEMS.contains(&self.file_system)
-    }
-}
-
-fn mounts(table: &str) -> impl Iterator<Item = Mount<'_>> {
-    let path = |field: &str| PathBuf::from(field.replace(r"\040", " "));
-    table.lines().filter_map(move |line| {
-        let mut fields = line.split(' ');
-        let (source, target) = (path(fields.next()?), path(fields.next()?));
-        Some(Mount { source, target, file_system: fields.next()? })
-    })
-}
-
-/// The source of the mount that holds `path`, if the kubelet will look for it.
-fn backing_source(table: &str, path: &Path) -> Option<PathBuf> {
-    let above = mounts(table).filter(|mount| path.starts_with(&mount.target));
-    let holder = above.max_by_key(|mount| mount.target.as_os_str().len())?;
-    holder.needs_device().then_some(holder.source)
 }
 
 /// What a new network has to fit in with.
@@ -152,16 +122,6 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-
-    #[test]
-    fn only_the_innermost_mount_decides_on_the_backing_device() {
-        let table = "/dev/mapper/root / xfs rw 0 0\n/dev/sdb /home ext4 rw 0 0\n\
-                     /dev/sdc /home/a\\040b btrfs rw 0 0\nbroken\n";
-        let source = |path| backing_source(table, Path::new(path));
-        assert_eq!(source("/homes/v"), Some("/dev/mapper/root".into()));
-        assert_eq!(source("/home/me/v"), None);
-        assert_eq!(source("/home/a b/v"), Some("/dev/sdc".into()));
-    }
 
     #[test]
     fn another_machines_storage_is_judged_by_its_driver_and_backing() {

@@ -86,7 +86,7 @@ impl Provider for Podman {
     }
 
     async fn save_image(&self, image: Named, mut call: Call) -> Result<Empty> {
-        image::save(self.api().await?, &image.name, call.take_output()?).await.map(done)
+        image::save(&self.connection, &image.name, call.take_output()?).await.map(done)
     }
 
     async fn load_image(&self, _: Empty, mut call: Call) -> Result<Empty> {

@@ -48,12 +48,15 @@ impl Connection {
         self.api.get_or_try_init(|| self.connect()).await
     }
 
-    /// The `podman` program, if the API could only be had by starting a service.
+    /// The `podman` program, if it is sure to be the same engine as the API.
+    pub(crate) async fn program(&self) -> Result<Option<Command>> {
+        let private = *self.endpoint().await? == Endpoint::Private;
+        private.then(|| podman(&self.environment)).transpose()
+    }
+
+    /// The program, if the API could only be had by starting a service.
     pub(crate) async fn shortcut(&self) -> Result<Option<Command>> {
-        if self.api.initialized() || *self.endpoint().await? != Endpoint::Private {
-            return Ok(None);
-        }
-        podman(&self.environment).map(Some)
+        if self.api.initialized() { Ok(None) } else { self.program().await }
     }
 
     async fn endpoint(&self) -> Result<&Endpoint> {

@@ -1,7 +1,7 @@
 use std::path::Path;
 
 use rekind_plugin_api::message::{Empty, Filter};
-use rekind_plugin_api::{Call, Provider};
+use rekind_plugin_api::{Call, Provider, pipe};
 use serde_json::json;
 
 use super::endpoint::SshTarget;
@@ -146,6 +146,19 @@ async fn listing_starts_no_service_and_takes_labels_in_either_shape() {
     let found: Vec<_> =
         found.containers.iter().map(|c| format!("{} {:?}", c.name, c.state)).collect();
     assert_eq!(found, ["map Running", "list Stopped"]);
+}
+
+#[tokio::test]
+async fn saving_streams_from_the_program() {
+    let directory = tempfile::tempdir().unwrap();
+    let script = "[ $5 = app ] && echo archive && exit; echo image not known >&2; exit 125";
+    mock::program(directory.path(), "podman", script);
+    let connection = private(directory.path());
+    let (archive, output) = pipe().unwrap();
+    crate::image::save(&connection, "app", output).await.unwrap();
+    assert_eq!(std::io::read_to_string(archive.0).unwrap(), "archive\n");
+    let error = crate::image::save(&connection, "other", pipe().unwrap().1).await.unwrap_err();
+    assert_eq!(error.kind, ErrorKind::NotFound);
 }
 
 #[tokio::test]

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use hyper::Method;
 use rekind_plugin_api::message::{
-    Attachment, Container, ContainerDetails, Containers, Filter, Port, Protocol, State,
+    Attachment, Container, ContainerDetails, Containers, Filter, State,
 };
+use rekind_plugin_api::support::ports;
 use rekind_plugin_api::{Error, ErrorKind, Result, process};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -126,20 +127,10 @@ pub(crate) async fn inspect(api: &Api, name: &str) -> Result<ContainerDetails> {
         details.networks.push(Attachment { network, ipv4, ipv6 });
     }
     for (inside, bindings) in &network_settings.ports {
-        details.ports.extend(bindings.iter().filter_map(|binding| port(inside, binding)));
+        let port = |binding: &Binding| ports::parse(inside, &binding.host_ip, &binding.host_port);
+        details.ports.extend(bindings.iter().filter_map(port));
     }
     Ok(details)
-}
-
-fn port(inside: &str, binding: &Binding) -> Option<Port> {
-    let (container_port, protocol) = inside.split_once('/')?;
-    let protocols = [Protocol::Tcp, Protocol::Udp, Protocol::Sctp];
-    Some(Port {
-        host_address: binding.host_ip.parse().ok(),
-        host_port: binding.host_port.parse().ok()?,
-        container_port: container_port.parse().ok()?,
-        protocol: protocols.into_iter().find(|known| known.as_str() == protocol)?,
-    })
 }
 
 fn state(status: &str) -> State {

@@ -4,18 +4,21 @@ mod commit;
 mod credentials;
 mod pull;
 
+use std::process::Stdio;
+
 use futures_util::TryStreamExt;
 use hyper::Method;
 use podman_api::opts::ImageExportOpts;
 use rekind_plugin_api::message::Image;
-use rekind_plugin_api::{Events, Output, Result};
+use rekind_plugin_api::support::image::Name;
+use rekind_plugin_api::{Events, Output, Result, process};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncWriteExt};
 
 pub(crate) use self::commit::commit;
 pub(crate) use self::pull::pull;
-use crate::connection::{Api, TRANSFER_LIMIT, escape, within};
+use crate::connection::{Api, Connection, TRANSFER_LIMIT, escape, within};
 use crate::fault;
 
 #[derive(Default, Deserialize)]
@@ -37,10 +40,10 @@ struct Config {
 
 /// Parts of Podman refuse a name with both a tag and a digest, and the digest decides.
 pub(crate) fn without_redundant_tag(name: &str) -> String {
-    let Some((tagged, digest)) = name.split_once('@') else { return name.into() };
-    // A colon before a slash belongs to a registry's port.
-    let untagged = tagged.rsplit_once(':').filter(|(_, tag)| !tag.contains('/'));
-    format!("{}@{digest}", untagged.map_or(tagged, |(repository, _)| repository))
+    match Name::split(name) {
+        Name { repository, digest: Some(digest), .. } => format!("{repository}@{digest}"),
+        _ => name.into(),
+    }
 }
 
 fn path_segment(name: &str) -> String {
@@ -68,7 +71,17 @@ pub(crate) async fn inspect(api: &Api, name: &str, events: &Events) -> Result<Im
     })
 }
 
-pub(crate) async fn save(api: &Api, name: &str, output: Output) -> Result<()> {
+pub(crate) async fn save(connection: &Connection, name: &str, output: Output) -> Result<()> {
+    // The API writes the whole archive to disk before it sends a byte. The program streams it.
+    if let Some(mut podman) = connection.program().await? {
+        podman.args(["save", "--quiet", "--format=docker-archive", "--"]);
+        podman.arg(without_redundant_tag(name)).stdin(Stdio::null()).stdout(output);
+        let saved = async {
+            process::run(podman).await.map_err(|error| fault::explain(&error.to_string()))
+        };
+        return within(TRANSFER_LIMIT, saved).await;
+    }
+    let api = connection.api().await?;
     // The default, an OCI archive, would have its layers compressed.
     let options = ImageExportOpts::builder().format("docker-archive").build();
     let image = api.client.images().get(path_segment(name));

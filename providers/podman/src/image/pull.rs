@@ -48,8 +48,8 @@ pub(crate) async fn pull(
     }
     // With no platform named, Podman takes its own.
     let mut request = api.http.compat(Method::POST, "images/create").query("fromImage", &reference);
-    if let Some(credentials) = credentials::find(environment, &reference, events).await {
-        request = request.header("x-registry-auth", credentials.header());
+    if let Some(credentials) = credentials::header(environment, &reference, events).await {
+        request = request.header("x-registry-auth", credentials);
     }
     let mut reports = request.limit(SILENCE_LIMIT).stream().await?;
     let mut layers = Layers::default();

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::environment::Environment;
-use crate::mock::{self, Heard, Mock, Reply, ok, refuse};
+use crate::mock::{Heard, Mock, Reply, ok, refuse};
 
 proptest! {
     #![proptest_config(ProptestConfig {
@@ -89,7 +89,7 @@ async fn a_save_that_is_cut_off_is_an_error() {
 }
 
 #[tokio::test]
-async fn credentials_come_from_the_narrowest_entry_of_the_first_file_or_from_a_helper() {
+async fn credentials_come_from_the_narrowest_entry_of_the_first_file() {
     let home = tempfile::tempdir().unwrap();
     let login = |user| json!({ "auth": BASE64_STANDARD.encode(format!("{user}:p:w")) });
     let write = |directory: &str, name, contents: String| {
@@ -99,28 +99,19 @@ async fn credentials_come_from_the_narrowest_entry_of_the_first_file_or_from_a_h
     let podmans = json!({ "auths": { "r.test": login("wide"), "r.test/team": login("narrow") } });
     write(".config/containers", "auth.json", podmans.to_string());
     let dockers = json!({
-        "auths": { "r.test": login("late"), "https://index.docker.io/v1/": login("hub"), "s.test": {} },
-        "credHelpers": { "h.test:5000": "x" },
-        "credsStore": "x",
+        "auths": { "r.test": login("late"), "s.test": { "identitytoken": "t" }, "https://index.docker.io/v1/": login("hub") },
     });
     write(".docker", "config.json", dockers.to_string());
     write("", "broken.json", r#"{"auths": "secret"}"#.into());
-    let helper = r#"case $(cat) in
-        h.test:5000) echo '{"Username":"helped","Secret":"p:w"}' ;;
-        s.test) echo '{"Username":"<token>","Secret":"t"}' ;;
-        *) echo credentials not found in native keychain; exit 1 ;; esac"#;
-    mock::program(home.path(), "docker-credential-x", helper);
     let home = home.path().to_str().unwrap();
     let broken = format!("{home}/broken.json");
-    let environment =
-        Environment::from_iter([("HOME", home), ("PATH", home), ("REGISTRY_AUTH_FILE", &broken)]);
+    let environment = Environment::from_iter([("HOME", home), ("REGISTRY_AUTH_FILE", &broken)]);
 
     let user = |name| json!({ "username": name, "password": "p:w" });
     for (image, expected) in [
         ("r.test/team/app:1", user("narrow")),
         ("r.test/teams/app@sha256:1", user("wide")),
         ("kindest/node", user("hub")),
-        ("h.test:5000/app", user("helped")),
         ("s.test/app", json!({ "identitytoken": "t" })),
         ("r.test:5000/app", Value::Null),
         ("r.test.example/app", Value::Null),

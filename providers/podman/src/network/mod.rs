@@ -1,14 +1,16 @@
 //! Bridge networks.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 
 use hyper::Method;
 use podman_api::models::Subnet;
 use podman_api::opts::NetworkCreateOpts;
 use rekind_plugin_api::message::{Network, NetworkSpec};
+use rekind_plugin_api::support::address;
 use rekind_plugin_api::{Error, ErrorKind, Events, Result};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::json;
 
 use crate::connection::{Api, escape};
 use crate::host::Uplink;
@@ -64,13 +66,10 @@ pub(crate) async fn ensure(
 ) -> Result<Network> {
     match inspect(api, &spec.name).await {
         Ok(found) if uplink.ipv6 || !found.has_ipv6() => return Ok(found.describe()),
-        // By ID, so as not to remove the replacement that another caller has just made.
-        Ok(found) => match remove(api, &found.id).await {
-            Err(cause) if cause.kind != ErrorKind::NotFound => {
-                return Err(unusable(&spec.name, &cause));
-            }
-            _ => events.quirk("network-replaced", "the network had IPv6, which is switched off"),
-        },
+        Ok(found) => {
+            discard(api, &spec.name, &found.id).await?;
+            events.quirk("network-replaced", "the network had IPv6, which is switched off");
+        }
         Err(error) if error.kind == ErrorKind::NotFound => {}
         Err(error) => return Err(error),
     }
@@ -138,13 +137,24 @@ async fn choose_mtu(api: &Api, uplink: Uplink, events: &Events) -> Option<u32> {
     Some(mtu)
 }
 
-fn unusable(name: &str, cause: &Error) -> Error {
-    Error::new(ErrorKind::Invalid, format!("the network {name} has IPv6, which is switched off"))
-        .caused_by(cause)
-        .with_hint(format!(
+/// Removes a network whose IPv6 cannot work, unless a container has it.
+async fn discard(api: &Api, name: &str, id: &str) -> Result<()> {
+    let users = api.http.libpod(Method::GET, "containers/json").query("all", true);
+    let users: Vec<IgnoredAny> =
+        users.query("filters", json!({ "network": [name] })).read().await?;
+    if !users.is_empty() {
+        let message = format!("the network {name} has IPv6, which is switched off");
+        return Err(Error::new(ErrorKind::Invalid, message).with_hint(format!(
             "remove the containers that `podman ps --all --filter network={name}` lists, or run \
              `sudo sysctl net.ipv6.conf.all.disable_ipv6=0`"
-        ))
+        )));
+    }
+    // By ID, so as to spare a replacement that another caller has just made. Given an ID, Podman
+    // does not look for containers by itself.
+    match remove(api, id).await {
+        Err(error) if error.kind != ErrorKind::NotFound => Err(error),
+        _ => Ok(()),
+    }
 }
 
 /// Before Podman 5, only the Docker-compatible API lists a network's containers.
@@ -164,10 +174,9 @@ impl Inspected {
     fn describe(&self) -> Network {
         let gateways = self.ipam.config.iter().map(|range| &range.gateway);
         let members = self.containers.values().flat_map(|member| [&member.ipv4, &member.ipv6]);
-        let address = |cidr: &String| cidr.split('/').next()?.parse::<IpAddr>().ok();
         Network {
             subnets: self.ipam.config.iter().map(|range| range.subnet.clone()).collect(),
-            used_addresses: gateways.chain(members).filter_map(address).collect(),
+            used_addresses: gateways.chain(members).filter_map(|text| address(text)).collect(),
             fixed_addresses: true,
         }
     }

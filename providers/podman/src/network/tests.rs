@@ -67,14 +67,15 @@ async fn a_refusal_of_ipv6_gives_an_ipv4_network() {
 
 #[tokio::test]
 async fn a_network_that_cannot_work_is_replaced_unless_it_is_in_use() {
-    let removal = |reply| ("DELETE /v4.3.1/libpod/networks/abc ", reply);
-    let script = [present("fc00::/64"), removal(ok(json!([]))), made(), present("10.89.0.0/24")];
+    let users = |list| ("containers/json?all=true", ok(list));
+    let removal = ("DELETE /v4.3.1/libpod/networks/abc ", ok(json!([])));
+    let script = [present("fc00::/64"), users(json!([])), removal, made(), present("10.89.0.0/24")];
     let (network, made, quirks) = run(Mock::new(script), IPV4_ONLY).await;
     assert_eq!(network.unwrap().subnets, ["10.89.0.0/24"]);
     assert_eq!(made[0]["subnets"], json!([]));
     assert_eq!(quirks, ["network-replaced", "no-ipv6"]);
 
-    let script = [present("fc00::/64"), removal(refuse(500, "network is being used"))];
+    let script = [present("fc00::/64"), users(json!([{ "State": "exited" }]))];
     let (network, made, _) = run(Mock::new(script), IPV4_ONLY).await;
     assert!(network.unwrap_err().hint.unwrap().contains("--filter network=kind"));
     assert!(made.is_empty());
