@@ -132,7 +132,8 @@ pub(crate) fn missing_mount_source(message: &str) -> Option<&str> {
 
 /// An error from Podman's words alone.
 pub(crate) fn explain(message: &str) -> Error {
-    let message: String = message.trim().chars().take(MAX_MESSAGE_CHARS).collect();
+    let message = message.trim().trim_start_matches("Error: ");
+    let message: String = message.chars().take(MAX_MESSAGE_CHARS).collect();
     let lower = message.to_lowercase();
     let rule = RULES.iter().find(|rule| rule.phrases.iter().any(|phrase| lower.contains(phrase)));
     let hint = rule.and_then(|rule| (rule.hint)(&message));
