@@ -11,7 +11,8 @@ mod host;
 mod image;
 mod info;
 mod json;
-#[cfg(all(test, unix))]
+#[cfg(test)]
+#[cfg(unix)]
 mod mock;
 mod network;
 

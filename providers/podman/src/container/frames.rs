@@ -92,7 +92,8 @@ async fn payload(
     sink.flush().await.map_err(unwritable)
 }
 
-#[cfg(all(test, unix))]
+#[cfg(test)]
+#[cfg(unix)]
 mod tests {
     use futures_util::FutureExt;
     use proptest::collection::vec;

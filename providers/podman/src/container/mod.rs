@@ -124,5 +124,6 @@ pub(crate) async fn logs(api: &Api, name: &str, output: Output) -> Result<()> {
     within(REPLY_LIMIT, frames::merge(log, output.into_async()?)).await
 }
 
-#[cfg(all(test, unix))]
+#[cfg(test)]
+#[cfg(unix)]
 mod tests;

@@ -105,5 +105,6 @@ pub(crate) async fn remove(api: &Api, name: &str) -> Result<()> {
     Api::call(api.client.images().get(path_segment(name)).delete()).await
 }
 
-#[cfg(all(test, unix))]
+#[cfg(test)]
+#[cfg(unix)]
 mod tests;
