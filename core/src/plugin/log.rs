@@ -52,11 +52,12 @@ fn line(json: &[u8]) -> String {
     let Ok(mut fields) = serde_json::from_slice::<Map<String, Value>>(json) else {
         return String::from_utf8_lossy(json).into_owned();
     };
-    let message = fields.remove("message").map(|message| match message {
+    let text = |value| match value {
         Value::String(text) => text,
         other => other.to_string(),
-    });
-    let fields = fields.iter().map(|(name, value)| format!("{name}={value}"));
+    };
+    let message = fields.remove("message").map(text);
+    let fields = fields.into_iter().map(|(name, value)| format!("{name}={}", text(value)));
     message.into_iter().chain(fields).collect::<Vec<_>>().join(" ")
 }
 
@@ -66,7 +67,7 @@ mod tests {
 
     #[test]
     fn a_record_becomes_one_line() {
-        assert_eq!(line(br#"{"verb":"ps","message":"running"}"#), r#"running verb="ps""#);
+        assert_eq!(line(br#"{"verb":"ps","message":"running"}"#), "running verb=ps");
         assert_eq!(line(b"not JSON"), "not JSON");
     }
 }

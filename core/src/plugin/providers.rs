@@ -213,6 +213,8 @@ impl Providers {
                 Err(error) => failures.push((name.as_str(), error)),
             }
         }
+        // A provider that cannot be loaded fails in the same way under each of its aliases.
+        failures.dedup_by_key(|(name, error)| (self.unaliased(name), error.to_string()));
         if answers.is_empty() {
             return Err(no_engine().with_evidence("Providers", &list(&failures)));
         }
@@ -248,7 +250,7 @@ impl Providers {
     }
 
     fn plugin(&self, name: &str) -> Result<Arc<Plugin>> {
-        let name = self.aliases.get(name).map_or(name, String::as_str);
+        let name = self.unaliased(name);
         let mut plugins = self.plugins.lock().unwrap_or_else(PoisonError::into_inner);
         let plugin = plugins.entry(name.into()).or_insert_with(|| {
             let builtin = self.builtins.get(name).copied();
@@ -257,6 +259,10 @@ impl Providers {
             Ok(Arc::new(plugin))
         });
         plugin.clone()
+    }
+
+    fn unaliased<'a>(&'a self, name: &'a str) -> &'a str {
+        self.aliases.get(name).map_or(name, String::as_str)
     }
 
     fn search_path(&self) -> Result<&SearchPath> {

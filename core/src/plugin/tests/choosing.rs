@@ -77,10 +77,12 @@ async fn an_engine_that_hangs_is_reported_only_if_its_answer_mattered() {
 async fn with_no_engine_each_provider_is_listed_with_reason_and_remedy() {
     let bench = Bench::new();
     bench.compile("dead", &DEAD);
-    let error = refusal(&bench.providers().detect("absent").detect("dead")).await;
+    let providers = bench.providers().detect("absent").detect("gone").alias("gone", "absent");
+    let error = refusal(&providers.detect("dead")).await;
     assert_eq!(error.to_string(), "no container engine answers");
     let listed = &error.evidence()[0].text;
     assert_names(listed, bench.directory.path(), "no librekind_provider_absent.so");
+    assert!(!listed.contains("gone:"), "{listed}");
     assert!(listed.ends_with("dead: cannot list containers: no socket\n  start it"), "{listed}");
 
     let error = refusal(&bench.providers().prefer(Some("absent"))).await;
