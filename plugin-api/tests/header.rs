@@ -1,6 +1,7 @@
 //! The hand-written C header agrees with the Rust types.
 
-#![cfg(all(test, unix))]
+#![cfg(test)]
+#![cfg(unix)]
 
 use std::mem::offset_of;
 use std::process::Command;

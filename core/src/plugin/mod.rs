@@ -12,7 +12,8 @@ mod providers;
 mod race;
 mod search;
 mod table;
-#[cfg(all(test, target_os = "linux"))]
+#[cfg(test)]
+#[cfg(target_os = "linux")]
 mod tests;
 
 pub use providers::{ProviderStatus, Providers};
