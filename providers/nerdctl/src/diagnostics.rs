@@ -40,7 +40,9 @@ impl Diagnostics {
 
     pub(crate) fn error(&self, program: &str, status: ExitStatus) -> Error {
         let faults = self.faults();
-        let last_line = || self.0.trim().lines().last().map(String::from);
+        let lines = || self.0.trim().lines();
+        let last_line =
+            || lines().find(|it| it.starts_with("panic: ")).or(lines().last()).map(String::from);
         let message = (!faults.is_empty()).then(|| faults.join("; ")).or_else(last_line);
         classify(program, message.unwrap_or_else(|| format!("{program} failed with {status}")))
     }

@@ -8,10 +8,12 @@ use serde_json::Value;
 use crate::program::{Program, TRANSFER_LIMIT};
 use crate::record::{list, text};
 
+/// The Docker-like view is not used: it crashes on an image whose history has no dates, and makes
+/// up the tag `latest` for a name that has none.
 pub(crate) async fn inspect(program: &Program, name: &str) -> Result<Image> {
-    let found = program.ask(&["image", "inspect", "--", name]).await?;
+    let records = program.ask(&["image", "inspect", "--mode", "native", "--", name]).await?;
     let missing = || Error::new(ErrorKind::NotFound, format!("no such image: {name}"));
-    found.first().map(describe).ok_or_else(missing)
+    describe(&records).ok_or_else(missing)
 }
 
 /// nerdctl reads the user's credentials itself. It draws its progress only for people.
@@ -41,18 +43,23 @@ pub(crate) async fn load(program: &Program, input: Input) -> Result<()> {
     program.finish(command, TRANSFER_LIMIT).await.map(drop)
 }
 
-fn describe(image: &Value) -> Image {
-    let strings = |value| list(value).map(|it| text(it).to_owned()).collect::<Vec<_>>();
-    // `Id` is the config's digest, by which nerdctl finds nothing.
-    let manifest = Name::split(text(&image["RepoDigests"][0])).digest;
-    let mut names = strings(&image["RepoTags"]);
-    names.retain(|name| Name::split(name).tag.is_some_and(|tag| !tag.is_empty()));
-    Image {
-        id: manifest.unwrap_or(text(&image["Id"])).into(),
-        names,
-        architecture: text(&image["Architecture"]).into(),
-        entrypoint: strings(&image["Config"]["Entrypoint"]),
-        command: strings(&image["Config"]["Cmd"]),
-        size_bytes: image["Size"].as_u64(),
-    }
+/// containerd has a record for each of an image's names.
+fn describe(records: &[Value]) -> Option<Image> {
+    let image = records.first()?;
+    let names = records.iter().map(|record| text(&record["Image"]["Name"]));
+    let tagged = |name: &&str| {
+        // Kubernetes also files an image under its bare ID.
+        matches!(Name::split(name), Name { tag: Some(_), digest: None, .. }) && name.contains('/')
+    };
+    let config =
+        |key| list(&image["ImageConfig"]["config"][key]).map(|it| text(it).into()).collect();
+    Some(Image {
+        // Not the config's digest, by which nerdctl finds nothing.
+        id: text(&image["Image"]["Target"]["digest"]).into(),
+        names: names.filter(tagged).map(Into::into).collect(),
+        architecture: text(&image["ImageConfig"]["architecture"]).into(),
+        entrypoint: config("Entrypoint"),
+        command: config("Cmd"),
+        size_bytes: image["size"].as_u64(),
+    })
 }
