@@ -18,7 +18,7 @@ use rekind_plugin_api::message::{
 };
 use rekind_plugin_api::support::image::Name;
 use rekind_plugin_api::support::{address, ports};
-use rekind_plugin_api::{ErrorKind, Events, Output, Result};
+use rekind_plugin_api::{Error, ErrorKind, Events, Output, Result};
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::io::AsyncWriteExt;
@@ -78,14 +78,7 @@ impl Daemon {
 
     pub(crate) async fn start_container(&self, name: &str) -> Result<()> {
         let started = self.api.start_container(checked(name)?, None).await;
-        started.map_err(translate).map_err(|error| {
-            match error.message.ends_with("Address already in use") {
-                true => error.with_hint(
-                    "another container on its network has its address: restart that one later",
-                ),
-                false => ports::explain(error),
-            }
-        })
+        started.map_err(|fault| explain_start(translate(fault)))
     }
 
     pub(crate) async fn stop_container(&self, stop: &Stop) -> Result<()> {
@@ -159,6 +152,20 @@ impl Daemon {
         let config = ContainerConfig { entrypoint: Some(commit.entrypoint), ..Default::default() };
         let committed = self.patient(TRANSFER_LIMIT).commit_container(options, config).await;
         committed.map(drop).map_err(translate)
+    }
+}
+
+fn explain_start(error: Error) -> Error {
+    let message = &error.message;
+    if message.ends_with("Address already in use") {
+        error.with_hint("another container on its network has its address: stop that one first")
+    } else if message.contains("fork/exec /proc/") && message.contains("exe: permission denied") {
+        error.with_hint(
+            "rootless Docker has taken nerdctl's containerd for its own: \
+             stop both, then start Docker first",
+        )
+    } else {
+        ports::explain(error)
     }
 }
 
