@@ -24,6 +24,7 @@ mod kubeadm;
 pub mod kubeconfig;
 
 mod logs;
+mod node;
 
 pub mod node_image;
 

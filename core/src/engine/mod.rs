@@ -1,6 +1,7 @@
 //! A container engine, as the rest of core uses it: with time limits, and with its events reported.
 
 mod exec;
+mod pull;
 
 use std::sync::Arc;
 use std::time::Duration;

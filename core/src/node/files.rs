@@ -1,0 +1,110 @@
+//! Files for a node, and the archives in which they travel.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+
+use crate::Result;
+use crate::error::Context;
+
+/// Where the script that prepares a node at every start is.
+pub(crate) const BOOT_SCRIPT: &str = "/kind/rekind/boot";
+
+/// tar reads whole records, and would wait for the rest of a short one.
+const RECORD_BYTES: usize = 10 * 1024;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct NodeFile {
+    /// Absolute.
+    pub path: String,
+    pub mode: u32,
+    pub contents: Vec<u8>,
+}
+
+impl NodeFile {
+    pub(crate) fn plain(path: impl Into<String>, contents: impl Into<Vec<u8>>) -> Self {
+        Self { path: path.into(), mode: 0o644, contents: contents.into() }
+    }
+
+    pub(crate) fn secret(path: impl Into<String>, contents: impl Into<Vec<u8>>) -> Self {
+        Self { mode: 0o600, ..Self::plain(path, contents) }
+    }
+
+    pub(crate) fn program(path: impl Into<String>, contents: impl Into<Vec<u8>>) -> Self {
+        Self { mode: 0o755, ..Self::plain(path, contents) }
+    }
+}
+
+pub(crate) const CNI_TEMPLATE: &str = include_str!("scripts/cni.json");
+
+/// What a node needs in order to boot, on whatever image.
+pub(crate) fn boot_files() -> Vec<NodeFile> {
+    let units = "/etc/systemd/system";
+    vec![
+        NodeFile::program(BOOT_SCRIPT, include_str!("scripts/boot")),
+        NodeFile::program("/kind/rekind/network", include_str!("scripts/network")),
+        NodeFile::program("/kind/rekind/before-kubelet", include_str!("scripts/before-kubelet")),
+        NodeFile::program("/kind/rekind/runc", include_str!("scripts/runc")),
+        NodeFile::plain("/kind/rekind/cni.json", CNI_TEMPLATE),
+        NodeFile::plain(
+            format!("{units}/kubelet.service.d/12-rekind.conf"),
+            include_str!("scripts/kubelet.conf"),
+        ),
+        NodeFile::plain(
+            format!("{units}/service.d/rekind-proxy.conf"),
+            include_str!("scripts/proxy.conf"),
+        ),
+    ]
+}
+
+/// A tar archive of `files`, in order, to be unpacked at the root.
+pub(crate) fn archive(files: &[NodeFile]) -> Result<Vec<u8>> {
+    let mut builder = tar::Builder::new(Vec::new());
+    for file in files {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(file.contents.len() as u64);
+        header.set_mode(file.mode);
+        header.set_uid(0);
+        header.set_gid(0);
+        header.set_mtime(1);
+        builder
+            .append_data(&mut header, file.path.trim_start_matches('/'), &*file.contents)
+            .context(format!("cannot pack {}", file.path))?;
+    }
+    let mut bytes = builder.into_inner()?;
+    bytes.resize(bytes.len().next_multiple_of(RECORD_BYTES), 0);
+    Ok(bytes)
+}
+
+/// The regular files of an archive that was made at a node's root, by absolute path.
+pub(crate) fn unpack(archive: &[u8]) -> Result<BTreeMap<String, NodeFile>> {
+    let mut files = BTreeMap::new();
+    for entry in tar::Archive::new(archive).entries()? {
+        let mut entry = entry.context("the node sent a broken archive")?;
+        if entry.header().entry_type().is_file() {
+            let path = format!("/{}", String::from_utf8_lossy(&entry.path_bytes()));
+            let mut file = NodeFile { mode: entry.header().mode()?, ..NodeFile::plain(&path, []) };
+            entry.read_to_end(&mut file.contents)?;
+            files.insert(path, file);
+        }
+    }
+    Ok(files)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn files_survive_an_archive() {
+        let long = format!("/etc/{}/key", "d".repeat(150));
+        let files = [NodeFile::program("/a/b", "x"), NodeFile::secret(long, [0, 255])];
+        let bytes = archive(&files).unwrap();
+        assert_eq!(bytes.len() % RECORD_BYTES, 0);
+        assert_eq!(unpack(&bytes).unwrap().into_values().collect::<Vec<_>>(), files);
+    }
+
+    #[test]
+    fn a_path_that_climbs_is_refused() {
+        assert!(archive(&[NodeFile::plain("/etc/../x", "")]).is_err());
+    }
+}
