@@ -1,5 +1,6 @@
 //! One file for each verb: its arguments, and what it prints.
 
+mod build;
 mod check;
 mod completion;
 mod export;
@@ -14,6 +15,9 @@ use crate::app::App;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
+    /// Build a node image
+    #[command(subcommand)]
+    Build(build::Build),
     /// Check a provider
     #[command(subcommand)]
     Check(check::Check),
@@ -42,6 +46,7 @@ impl Command {
     pub(crate) async fn run(self, app: &App) -> Result<()> {
         let interrupt = &app.interrupt;
         match self {
+            Self::Build(command) => command.run(app).await,
             Self::Check(command) => command.run(app).await,
             Self::Completion(command) => command.run(app),
             Self::Export(command) => interrupt.cancels(command.run(app)).await,

@@ -10,7 +10,7 @@ use rekind_plugin_api::message::{Container, ContainerDetails, Empty, EngineInfo,
 use rekind_plugin_api::{Call, ErrorKind, Provider};
 use tokio::sync::OnceCell;
 
-pub(crate) use exec::{capture, last_lines};
+pub(crate) use exec::{Command, capture, last_lines};
 
 use crate::error::Context;
 use crate::{Error, Reporter, Result};

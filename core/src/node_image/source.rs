@@ -1,0 +1,199 @@
+//! Where Kubernetes comes from.
+
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use super::artifacts::Artifacts;
+use super::download::{Checksum, Url};
+use super::{BuildOptions, checkout};
+use crate::{Error, KubernetesVersion, Reporter, Result, Step};
+
+const RELEASES: &str = "https://dl.k8s.io";
+
+/// How the source of a build is to be read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum SourceType {
+    /// The URL of a server tarball.
+    Url,
+    /// The path of a server tarball.
+    File,
+    /// A released version, such as `v1.36.1`.
+    Release,
+    /// A marker of Kubernetes' CI, such as `ci/latest`.
+    Ci,
+    /// A checkout of Kubernetes, which is built with `make`.
+    Source,
+    /// A directory of Kubernetes' programs.
+    Binaries,
+}
+
+impl FromStr for SourceType {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text {
+            "url" => Ok(Self::Url),
+            "file" => Ok(Self::File),
+            "release" => Ok(Self::Release),
+            "ci" => Ok(Self::Ci),
+            "source" => Ok(Self::Source),
+            "binaries" => Ok(Self::Binaries),
+            _ => Err(Error::new(format!("{text:?} is not a type of build"))
+                .with_hint("the types are url, file, release, ci, source and binaries")),
+        }
+    }
+}
+
+impl SourceType {
+    fn detect(source: &str) -> Result<Self> {
+        let path = Path::new(source);
+        let scheme = source.split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase());
+        Ok(match scheme.as_deref() {
+            Some("http" | "https") => Self::Url,
+            _ if path.is_file() => Self::File,
+            _ if path.join("kubeadm").is_file() && !path.join("go.mod").exists() => Self::Binaries,
+            _ if path.is_dir() => Self::Source,
+            _ if source.starts_with("ci/") => Self::Ci,
+            _ if source.parse::<KubernetesVersion>().is_ok() => Self::Release,
+            _ => {
+                return Err(Error::new(format!(
+                    "{source:?} is no URL, file, directory or version"
+                ))
+                .with_hint("write a release in full, as in v1.36.1, and a CI build as ci/latest"));
+            }
+        })
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Source {
+    Url(Url),
+    File(PathBuf),
+    Release { mirror: Url, version: KubernetesVersion },
+    Ci { mirror: Url, marker: String },
+    Checkout(PathBuf),
+    Binaries(PathBuf),
+}
+
+impl Source {
+    pub(super) fn of(options: &BuildOptions) -> Result<Self> {
+        let given = options.source.as_deref().filter(|source| !source.is_empty());
+        let source_type = match options.source_type {
+            Some(asked) => asked,
+            None => given.map_or(Ok(SourceType::Source), SourceType::detect)?,
+        };
+        let needed = |what: &str| {
+            given.ok_or_else(|| {
+                Error::new(format!("this type of build needs {what}"))
+                    .with_hint("give it as the argument of `build node-image`")
+            })
+        };
+        let mirror = || {
+            let mirror = options.release_mirror.as_deref().unwrap_or(RELEASES).parse::<Url>();
+            mirror.map_err(|error| error.context("cannot use the release mirror"))
+        };
+        Ok(match source_type {
+            SourceType::Url => Self::Url(needed("a URL")?.parse()?),
+            SourceType::File => Self::File(needed("a tarball")?.into()),
+            SourceType::Binaries => Self::Binaries(needed("a directory")?.into()),
+            SourceType::Source => Self::Checkout(checkout::find(given.map(Path::new))?),
+            SourceType::Release => {
+                Self::Release { mirror: mirror()?, version: needed("a version")?.parse()? }
+            }
+            SourceType::Ci => {
+                let marker = given.unwrap_or("latest");
+                let marker = marker.strip_prefix("ci/").unwrap_or(marker);
+                Self::Ci { mirror: mirror()?, marker: marker.trim_end_matches(".txt").into() }
+            }
+        })
+    }
+
+    /// Downloads, unpacks or compiles Kubernetes, into `scratch` if need be.
+    pub(super) async fn obtain(
+        &self,
+        architecture: &str,
+        scratch: &Path,
+        reporter: &Reporter,
+    ) -> Result<Artifacts> {
+        let name = format!("kubernetes-server-linux-{architecture}.tar.gz");
+        let (url, checksum) = match self {
+            Self::Binaries(directory) => return Artifacts::find(directory, directory),
+            Self::Checkout(root) => return checkout::build(root, architecture, reporter).await,
+            Self::File(tarball) => return Artifacts::unpack(tarball, scratch, reporter).await,
+            Self::Url(url) => (url.clone(), Checksum::IfPublished),
+            Self::Release { mirror, version } => {
+                (mirror.join(&format!("{version}/{name}"))?, Checksum::Required)
+            }
+            Self::Ci { mirror, marker } => {
+                let version = resolve(&mirror.join(&format!("ci/{marker}.txt"))?).await?;
+                (mirror.join(&format!("ci/{version}/{name}"))?, Checksum::Required)
+            }
+        };
+        let tarball = scratch.join(name);
+        let download = url.download(&tarball, checksum, reporter);
+        reporter.step(Step::Other(format!("Downloading {url}")), download).await?;
+        let artifacts = Artifacts::unpack(&tarball, scratch, reporter).await?;
+        // The temporary directory may be in memory.
+        std::fs::remove_file(tarball)?;
+        Ok(artifacts)
+    }
+}
+
+/// The version that a CI marker points to.
+async fn resolve(marker: &Url) -> Result<KubernetesVersion> {
+    let text = marker.text().await?.unwrap_or_default();
+    text.trim().parse().map_err(|_| {
+        Error::new(format!("{marker} names no version"))
+            .with_hint("markers are names such as ci/latest and ci/latest-1.36")
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn source(source: &str, source_type: Option<SourceType>) -> Result<Source> {
+        Source::of(&BuildOptions { source: Some(source.into()), source_type, ..Default::default() })
+    }
+
+    #[test]
+    fn the_type_is_told_from_the_form() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().to_str().unwrap();
+        let detect = |source: &str| SourceType::detect(source).ok();
+        assert_eq!(detect(path), Some(SourceType::Source));
+        std::fs::write(directory.path().join("kubeadm"), "").unwrap();
+        assert_eq!(detect(path), Some(SourceType::Binaries));
+        assert_eq!(detect(&format!("{path}/kubeadm")), Some(SourceType::File));
+        assert_eq!(detect("HTTPS://example.test/k.tar.gz"), Some(SourceType::Url));
+        assert_eq!(detect("ci/latest-1.36"), Some(SourceType::Ci));
+        assert_eq!(detect("1.36.1"), Some(SourceType::Release));
+        assert_eq!(detect("v1.37.0-rc.1"), Some(SourceType::Release));
+        assert_eq!(detect("v1.36"), None);
+        assert_eq!(detect("ftp://example.test/k.tar.gz"), None);
+    }
+
+    #[test]
+    fn a_marker_may_be_written_in_any_of_its_forms() {
+        for text in ["", "latest", "latest.txt", "ci/latest", "ci/latest.txt"] {
+            let expected =
+                Source::Ci { mirror: RELEASES.parse().unwrap(), marker: "latest".into() };
+            assert_eq!(source(text, Some(SourceType::Ci)).unwrap(), expected);
+        }
+    }
+
+    #[test]
+    fn a_source_that_does_not_fit_its_type_is_refused_with_a_hint() {
+        for (text, source_type) in [
+            ("", SourceType::Url),
+            ("", SourceType::File),
+            ("", SourceType::Release),
+            ("k.tar.gz", SourceType::Url),
+            ("latest", SourceType::Release),
+            ("/no/such/checkout", SourceType::Source),
+        ] {
+            assert!(source(text, Some(source_type)).unwrap_err().hint().is_some(), "{text}");
+        }
+    }
+}
