@@ -2,4 +2,5 @@
 //!
 //! Those in the module `vm` need the virtual machine, and all others the sandbox.
 
+mod build;
 mod harness;

@@ -18,11 +18,13 @@
 mod cluster;
 mod retry;
 mod scratch;
+mod server;
 mod shell;
 
 pub use cluster::Cluster;
 pub use retry::retry;
 pub use scratch::Scratch;
+pub use server::Server;
 pub use shell::{Command, Output, Shell, quote, testbed};
 
 /// The node image that `testbed ready` puts in `dev`'s Podman store.

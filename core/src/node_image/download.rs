@@ -73,6 +73,7 @@ impl Url {
     }
 
     /// Asks for it, and accepts any status. This blocks.
+    #[expect(deprecated, reason = "the provider that replaces ring needs a C toolchain and CMake")]
     pub(super) fn get(&self, headers: &[(&str, &str)]) -> Result<Response<Body>> {
         let tls = TlsConfig::builder()
             .root_certs(RootCerts::PlatformVerifier)
