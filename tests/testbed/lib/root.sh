@@ -62,6 +62,7 @@ Environment=PATH=/usr/share/docker.io/contrib:/usr/sbin:/usr/bin
 ExecStart=/usr/share/docker.io/contrib/dockerd-rootless.sh
 UNIT
   # nerdctl looks for the daemon through this state directory, and expects its usual paths to be the user's own.
+  # The socket is kept out of %t/containerd, where rootless Docker would take it for its own.
   cat >"$stage/etc/systemd/user/containerd.service" <<'UNIT'
 [Service]
 Type=notify
@@ -72,7 +73,7 @@ Environment=PATH=/usr/sbin:/usr/bin
 ExecStart=rootlesskit --state-dir=%t/containerd-rootless --net=slirp4netns --detach-netns --port-driver=builtin \
   --disable-host-loopback --propagation=rslave --copy-up=/etc --copy-up=/run --copy-up=/var/lib \
   sh -ec 'own() { rm -f $$1; mkdir -p $$1 $$2; mount --bind $$2 $$1; }; rm -f /run/xtables.lock; \
-    own /run/containerd %t/containerd; own /etc/containerd %E/containerd; \
+    own /run/containerd %t/nerdctl-containerd; own /etc/containerd %E/containerd; \
     own /var/lib/containerd %h/.local/share/containerd; own /var/lib/cni %h/.local/share/cni; exec containerd'
 UNIT
   cat >"$stage/etc/systemd/system/vm-network.service" <<UNIT
