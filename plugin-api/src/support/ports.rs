@@ -1,5 +1,6 @@
 //! Published ports.
 
+use std::hash::{BuildHasher, RandomState};
 use std::net::{IpAddr, Ipv4Addr, TcpListener, UdpSocket};
 
 use crate::Error;
@@ -20,6 +21,16 @@ pub fn choose(ports: &mut [Port]) {
             }
         };
         port.host_port = bound.map_or(0, |address| address.port());
+    }
+}
+
+/// As [`choose`], for a machine that cannot be asked. The ports are drawn from below the ranges
+/// that the kernel and Kubernetes hand out, where few are in use.
+pub fn guess(ports: &mut [Port]) {
+    let start = RandomState::new().hash_one(());
+    let open = ports.iter_mut().filter(|port| port.host_port == 0);
+    for (port, offset) in open.zip((0..10_000).cycle().skip((start % 10_000) as usize)) {
+        port.host_port = 20_000 + offset;
     }
 }
 
@@ -60,11 +71,13 @@ mod tests {
     #[test]
     fn only_open_choices_are_made() {
         let port = |host_port| parse("80/tcp", "127.0.0.1", host_port).unwrap();
-        let mut ports = [port("0"), port("0"), port("8080")];
-        choose(&mut ports);
-        let [first, second, fixed] = ports.map(|port| port.host_port);
-        assert!(first != 0 && second != 0 && first != second);
-        assert_eq!(fixed, 8080);
+        for fill in [choose, guess] {
+            let mut ports = [port("0"), port("0"), port("8080")];
+            fill(&mut ports);
+            let [first, second, fixed] = ports.map(|port| port.host_port);
+            assert!(first != 0 && second != 0 && first != second);
+            assert_eq!(fixed, 8080);
+        }
     }
 
     #[test]

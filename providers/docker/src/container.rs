@@ -37,8 +37,9 @@ impl Daemon {
     ) -> Result<()> {
         let machine = self.machine().await?;
         self.note_default_platform(machine, events);
-        if machine.location != Location::Remote {
-            ports::choose(&mut spec.ports);
+        match machine.location {
+            Location::Remote => ports::guess(&mut spec.ports),
+            _ => ports::choose(&mut spec.ports),
         }
         // Only the daemon can tell whether its machine has the modules.
         match self.create(&spec.name, settings(&spec, machine, true)?, events).await {
