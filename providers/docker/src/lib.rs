@@ -7,6 +7,8 @@ mod error;
 mod exec;
 mod image;
 mod machine;
+#[cfg(all(test, unix))]
+mod mock;
 mod network;
 mod settings;
 #[cfg(all(test, unix))]
