@@ -3,7 +3,7 @@ use std::fmt;
 use rekind_plugin_api::ErrorKind;
 
 /// The result of anything that rekind does.
-pub type Result<T> = std::result::Result<T, Error>;
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What went wrong, what shows it, and what to do about it.
 ///

@@ -1,12 +1,15 @@
 //! Clusters that exist. The engine is the database: they are found by their containers' labels.
 
+mod access;
 pub(crate) mod labels;
 
 use std::collections::BTreeMap;
 
+use futures_util::future::join_all;
 use rekind_plugin_api::message::{Container, State};
 
-use crate::{Engine, Result};
+pub(crate) use self::access::{ADMIN_CONF, published_api};
+use crate::{Engine, Error, Result};
 
 /// A cluster that rekind or kind made.
 #[derive(Clone)]
@@ -51,6 +54,11 @@ impl Engine {
         Ok(clusters.into_iter().find(|cluster| cluster.name == name))
     }
 
+    pub(crate) async fn remove_nodes(&self, names: &[String]) -> Result<()> {
+        let removed = join_all(names.iter().map(|name| self.remove(name))).await;
+        Error::gather(removed.into_iter().filter_map(Result::err).collect())
+    }
+
     fn group(&self, mut containers: Vec<Container>) -> Vec<Cluster> {
         containers.sort_by(|a, b| a.name.cmp(&b.name));
         let mut clusters = BTreeMap::<String, Vec<Node>>::new();
@@ -80,9 +88,16 @@ impl Cluster {
         &self.nodes
     }
 
+    /// Removes its containers and their volumes, all at once, and goes on past a failure.
+    pub async fn delete(&self) -> Result<()> {
+        let names: Vec<_> = self.nodes.iter().map(|node| node.name.clone()).collect();
+        self.engine.remove_nodes(&names).await
+    }
+
     /// Its control planes and workers.
     pub(crate) fn kubernetes_nodes(&self) -> impl Iterator<Item = &Node> {
-        let runs_kubelet = |node: &&Node| matches!(node.role, NodeRole::ControlPlane | NodeRole::Worker);
+        let runs_kubelet =
+            |node: &&Node| matches!(node.role, NodeRole::ControlPlane | NodeRole::Worker);
         self.nodes.iter().filter(runs_kubelet)
     }
 

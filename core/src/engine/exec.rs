@@ -121,7 +121,8 @@ impl Command<'_> {
         call.errors = Some(errors_writer);
         let exec = async { Ok(engine.provider.exec(request, call).await?) };
 
-        let all = async { tokio::try_join!(exec, feed, capture(output_reader), capture(errors_reader)) };
+        let all =
+            async { tokio::try_join!(exec, feed, capture(output_reader), capture(errors_reader)) };
         let (exit, (), output, errors) = tokio::time::timeout(limit, all)
             .await
             .map_err(|_| Error::new(format!("{what} did not end in {limit:?}")))?

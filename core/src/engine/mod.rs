@@ -77,7 +77,10 @@ impl Engine {
     /// Facts about the engine, which is asked once.
     pub(crate) async fn info(&self) -> Result<&EngineInfo> {
         let ask = || self.limited(self.provider.info(Empty {}, self.call()));
-        self.info.get_or_try_init(ask).await.context(format!("cannot ask {} about itself", self.name))
+        self.info
+            .get_or_try_init(ask)
+            .await
+            .context(format!("cannot ask {} about itself", self.name))
     }
 
     /// The image of that name, if the engine has it.
@@ -86,7 +89,11 @@ impl Engine {
             .context(format!("cannot inspect image {name:?}"))
     }
 
-    pub(crate) async fn containers(&self, label: &str, value: Option<&str>) -> Result<Vec<Container>> {
+    pub(crate) async fn containers(
+        &self,
+        label: &str,
+        value: Option<&str>,
+    ) -> Result<Vec<Container>> {
         let filter = Filter { label: label.into(), value: value.map(Into::into) };
         let listed = self.limited(self.provider.list_containers(filter, self.call())).await;
         Ok(listed.context("cannot list containers")?.containers)

@@ -11,7 +11,8 @@ use crate::image::Reference;
 use crate::{Error, Result};
 
 /// The pauses between attempts.
-const PAUSES: [Duration; 3] = [Duration::from_secs(1), Duration::from_secs(2), Duration::from_secs(3)];
+const PAUSES: [Duration; 3] =
+    [Duration::from_secs(1), Duration::from_secs(2), Duration::from_secs(3)];
 const PULL_LIMIT: Duration = Duration::from_secs(60 * 60);
 
 impl Engine {
@@ -33,8 +34,12 @@ impl Engine {
     async fn pull_with_retries(&self, name: &str) -> Result<()> {
         let mut pauses = PAUSES.into_iter();
         loop {
-            let pull = tokio::time::timeout(PULL_LIMIT, self.provider.pull_image(name.into(), self.call()));
-            let Err(error) = pull.await.map_err(|_| Error::new("it took more than an hour"))? else {
+            let pull = tokio::time::timeout(
+                PULL_LIMIT,
+                self.provider.pull_image(name.into(), self.call()),
+            );
+            let Err(error) = pull.await.map_err(|_| Error::new("it took more than an hour"))?
+            else {
                 return Ok(());
             };
             // A wrong name or a refused login will not get better.

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::io::Read;
 
-use crate::Result;
 use crate::error::Context;
+use crate::{Error, Result};
 
 /// Where the script that prepares a node at every start is.
 pub(crate) const BOOT_SCRIPT: &str = "/kind/rekind/boot";
@@ -75,8 +75,26 @@ pub(crate) fn archive(files: &[NodeFile]) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// The regular files of an archive that was made at a node's root, by absolute path.
-pub(crate) fn unpack(archive: &[u8]) -> Result<BTreeMap<String, NodeFile>> {
+/// Files that were read from a node, by absolute path.
+#[derive(Debug, Default)]
+pub(crate) struct Files(BTreeMap<String, NodeFile>);
+
+impl Files {
+    pub(crate) fn get(&self, path: &str) -> Option<&NodeFile> {
+        self.0.get(path)
+    }
+
+    pub(crate) fn text(&self, path: &str) -> Option<String> {
+        self.get(path).map(|file| String::from_utf8_lossy(&file.contents).into_owned())
+    }
+
+    pub(crate) fn required_text(&self, path: &str) -> Result<String> {
+        self.text(path).ok_or_else(|| Error::new(format!("the node has no {path}")))
+    }
+}
+
+/// The regular files of an archive that was made at a node's root.
+pub(crate) fn unpack(archive: &[u8]) -> Result<Files> {
     let mut files = BTreeMap::new();
     for entry in tar::Archive::new(archive).entries()? {
         let mut entry = entry.context("the node sent a broken archive")?;
@@ -87,7 +105,7 @@ pub(crate) fn unpack(archive: &[u8]) -> Result<BTreeMap<String, NodeFile>> {
             files.insert(path, file);
         }
     }
-    Ok(files)
+    Ok(Files(files))
 }
 
 #[cfg(test)]
@@ -100,7 +118,7 @@ mod tests {
         let files = [NodeFile::program("/a/b", "x"), NodeFile::secret(long, [0, 255])];
         let bytes = archive(&files).unwrap();
         assert_eq!(bytes.len() % RECORD_BYTES, 0);
-        assert_eq!(unpack(&bytes).unwrap().into_values().collect::<Vec<_>>(), files);
+        assert_eq!(unpack(&bytes).unwrap().0.into_values().collect::<Vec<_>>(), files);
     }
 
     #[test]

@@ -1,5 +1,9 @@
 //! The inside of a node: the files that rekind puts there, and what it reads back.
 
+mod bring_up;
 mod files;
+mod survey;
 
-pub(crate) use files::{BOOT_SCRIPT, CNI_TEMPLATE, NodeFile, archive, boot_files, unpack};
+pub(crate) use bring_up::{BringUp, awaiting_delivery};
+pub(crate) use files::{BOOT_SCRIPT, CNI_TEMPLATE, Files, NodeFile, archive, boot_files, unpack};
+pub(crate) use survey::Survey;

@@ -1,0 +1,182 @@
+//! The little of a Kubernetes client that making a cluster needs, for a server that is just starting.
+
+mod tunnel;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::{Method, Request, Response, StatusCode, header};
+use serde_json::Value;
+use tokio::sync::Mutex;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use self::tunnel::{Route, SERVER_NAME, Sender, Tunnel};
+use crate::error::Context;
+use crate::node::BringUp;
+use crate::{Error, Result};
+
+/// How long a request is tried. Under emulation, the server takes minutes to start.
+const PATIENCE: Duration = Duration::from_secs(480);
+const FIRST_PAUSE: Duration = Duration::from_millis(25);
+
+/// The objects of a collection, by name.
+pub(crate) type Objects = BTreeMap<String, Value>;
+
+pub(crate) struct Api {
+    route: Route,
+    tunnel: Mutex<Option<Tunnel>>,
+}
+
+impl Api {
+    /// A client of the server at `address`, as seen from `node`. It connects when first used.
+    pub(crate) fn new(node: BringUp, address: (String, u16), kubeconfig: &str) -> Result<Self> {
+        let route = Route { node, address, tls: tunnel::connector(kubeconfig)? };
+        Ok(Self { route, tunnel: Mutex::default() })
+    }
+
+    /// Waits until the server has put its own roles and namespaces in place.
+    pub(crate) async fn ready(&self) -> Result<()> {
+        self.persist(Method::GET, "/readyz", "", Bytes::new()).await.map(drop)
+    }
+
+    /// Makes the object at `path`, or sets these of its fields.
+    pub(crate) async fn apply(&self, path: &str, object: &Value) -> Result<()> {
+        let path = format!("{path}?fieldManager=rekind&force=true");
+        self.patch(&path, "application/apply-patch+yaml", object).await
+    }
+
+    /// Adds an object to a collection, unless it has one of that name.
+    pub(crate) async fn create(&self, collection: &str, object: &Value) -> Result<()> {
+        let response =
+            self.persist(Method::POST, collection, "application/json", object.to_string().into());
+        expect(response.await?, &[StatusCode::CONFLICT], collection).await.map(drop)
+    }
+
+    pub(crate) async fn patch(&self, path: &str, kind: &str, patch: &Value) -> Result<()> {
+        let response = self.persist(Method::PATCH, path, kind, patch.to_string().into());
+        expect(response.await?, &[], path).await.map(drop)
+    }
+
+    /// Watches a collection until `pick` finds something in it. The caller sets the time limit.
+    pub(crate) async fn watch<T>(
+        &self,
+        collection: &str,
+        mut pick: impl FnMut(&Objects) -> Option<T>,
+    ) -> Result<T> {
+        let separator = if collection.contains('?') { '&' } else { '?' };
+        let path = format!("{collection}{separator}watch=true&resourceVersion=0");
+        loop {
+            let response = self.persist(Method::GET, &path, "", Bytes::new()).await?;
+            let mut body = expect(response, &[], collection).await?.into_body();
+            let (mut objects, mut pending) = (Objects::new(), Vec::new());
+            while let Some(Ok(frame)) = body.frame().await {
+                pending.extend_from_slice(&frame.into_data().unwrap_or_default());
+                while let Some(end) = pending.iter().position(|byte| *byte == b'\n') {
+                    record(&mut objects, pending.drain(..=end).as_slice());
+                }
+                if let Some(found) = pick(&objects) {
+                    return Ok(found);
+                }
+            }
+            sleep(FIRST_PAUSE).await;
+        }
+    }
+
+    /// Repeats a request for as long as its failure may be that of a server that is starting.
+    async fn persist(
+        &self,
+        method: Method,
+        path: &str,
+        kind: &str,
+        body: Bytes,
+    ) -> Result<Response<Incoming>> {
+        let start = Instant::now();
+        let mut last = Error::new("it never answered");
+        let attempts = async {
+            loop {
+                last = match self.send(method.clone(), path, kind, body.clone()).await {
+                    Ok(response) if !is_passing(response.status()) => return response,
+                    Ok(response) => refusal(response).await,
+                    Err(error) => error,
+                };
+                // Prompt on a fast machine, and no burden on a slow one.
+                sleep(FIRST_PAUSE.max(start.elapsed() / 50)).await;
+            }
+        };
+        let response = timeout_at(start + PATIENCE, attempts).await;
+        response.map_err(|_| last.context(format!("gave up on the API server's {path}")))
+    }
+
+    async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        kind: &str,
+        body: Bytes,
+    ) -> Result<Response<Incoming>> {
+        let request = Request::builder()
+            .method(method)
+            .uri(format!("https://{SERVER_NAME}{path}"))
+            .header(header::USER_AGENT, "rekind")
+            .header(header::CONTENT_TYPE, kind)
+            .body(Full::new(body))
+            .context(path)?;
+        self.sender().await?.send_request(request).await.context(path)
+    }
+
+    async fn sender(&self) -> Result<Sender> {
+        let mut slot = self.tunnel.lock().await;
+        let tunnel = match slot.take().filter(|tunnel| !tunnel.sender.is_closed()) {
+            Some(tunnel) => tunnel,
+            None => self.route.open().await?,
+        };
+        Ok(slot.insert(tunnel).sender.clone())
+    }
+}
+
+/// A starting server lacks namespaces (404), has cold caches (403, 429), and fails its checks (5xx).
+fn is_passing(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 403 | 404 | 429 | 500..)
+}
+
+async fn expect(
+    response: Response<Incoming>,
+    also: &[StatusCode],
+    path: &str,
+) -> Result<Response<Incoming>> {
+    if response.status().is_success() || also.contains(&response.status()) {
+        return Ok(response);
+    }
+    Err(refusal(response).await.context(format!("the API server refuses {path}")))
+}
+
+async fn refusal(response: Response<Incoming>) -> Error {
+    let status = response.status();
+    let body = response.into_body().collect().await.map(|body| body.to_bytes()).unwrap_or_default();
+    let text = String::from_utf8_lossy(&body);
+    match serde_json::from_str::<Value>(&text)
+        .ok()
+        .as_ref()
+        .and_then(|json| json["message"].as_str())
+    {
+        Some(message) => Error::new(message),
+        // /readyz has a line for each check, and marks those that fail.
+        None => {
+            let failing: Vec<_> = text.lines().filter(|line| line.starts_with("[-]")).collect();
+            Error::new(format!("{status} {}", failing.join(", ")))
+        }
+    }
+}
+
+fn record(objects: &mut Objects, line: &[u8]) {
+    let Ok(event) = serde_json::from_slice::<Value>(line) else { return };
+    let Some(name) = event["object"]["metadata"]["name"].as_str() else { return };
+    if event["type"] == "DELETED" {
+        objects.remove(name);
+    } else {
+        objects.insert(name.into(), event["object"].clone());
+    }
+}

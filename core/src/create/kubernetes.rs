@@ -1,0 +1,192 @@
+//! From containers that have booted to a cluster that takes pods.
+
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+use futures_util::future::{TryFutureExt, try_join_all};
+use tracing::{Instrument, info_span};
+
+use super::containers::Launched;
+use super::{Creation, addons, random_word, readiness};
+use crate::api::Api;
+use crate::config::Role;
+use crate::error::Context;
+use crate::kubeconfig::Entry;
+use crate::node::{Files, Survey};
+use crate::plan::{Facts, Plan};
+use crate::{Event, Result, Step, cluster, kubeadm};
+
+impl Creation<'_> {
+    pub(super) async fn start_kubernetes(
+        &self,
+        launched: &Launched,
+        wait: Option<Duration>,
+    ) -> Result<Entry> {
+        let reporter = self.engine.reporter();
+        let plan = self.plan(launched).await?;
+        let first = self.inside(&plan.first);
+        let workers: Vec<_> =
+            plan.others_with(Role::Worker).map(|node| node.name.clone()).collect();
+
+        let load_balancer = async {
+            if let Some(name) = self.config.load_balancer_name() {
+                reporter
+                    .step(Step::ConfigureLoadBalancer, self.configure_load_balancer(&name, &plan))
+                    .await?;
+            }
+            reporter
+                .step(Step::WriteConfiguration, async {
+                    first
+                        .credentials(&plan.pki_directory, &workers)
+                        .instrument(info_span!("credentials"))
+                        .await
+                })
+                .await
+        };
+        let first_node = self
+            .start_node(&plan.first, Vec::new())
+            .map(|started| started.context("failed to init node with kubeadm"))
+            .shared();
+        // The credentials come from the first node while it starts, and never if it fails.
+        let made = tokio::select! {
+            Err(error) = first_node.clone() => return Err(error),
+            made = load_balancer => made?,
+        };
+
+        // Before 1.29 there is no super-admin.conf, and admin.conf needs no role.
+        let admin_conf = made.required_text(cluster::ADMIN_CONF)?;
+        let identity = made.text("/etc/kubernetes/super-admin.conf");
+        let api =
+            Api::new(first, plan.first.api.clone(), identity.as_ref().unwrap_or(&admin_conf))?;
+        let endpoint = self.config.endpoint_name();
+        let (server, ()) = tokio::try_join!(
+            cluster::published_api(self.engine, &endpoint),
+            self.assemble(&plan, &api, &made, first_node),
+        )?;
+        if let Some(limit) = wait {
+            self.wait(&api, &plan, limit).await?;
+        }
+        Entry::from_admin_conf(self.config.name(), &admin_conf, Some(&server))
+    }
+
+    async fn plan(&self, launched: &Launched) -> Result<Plan> {
+        let surveys = &launched.surveys;
+        self.report_surveys(surveys);
+        let versions: Vec<_> = surveys.iter().map(|survey| survey.version.clone()).collect();
+        let rootless = surveys.iter().any(|survey| survey.user_namespace);
+        kubeadm::review(self.config, &versions, rootless, self.engine.reporter())?;
+        let facts = Facts {
+            provider: self.engine.name(),
+            surveys,
+            load_balancer_addresses: &launched.load_balancer_addresses,
+            fixed_addresses: launched.fixed_addresses,
+            token: &format!("{}.{}", random_word(6)?, random_word(16)?),
+        };
+        let mut plan = Plan::new(self.config, &facts)?;
+        self.patch_containerd(&mut plan, surveys).await?;
+        Ok(plan)
+    }
+
+    /// All nodes share a kernel, so what is true of the first's is said once.
+    fn report_surveys(&self, surveys: &[Survey]) {
+        let reporter = self.engine.reporter();
+        for (name, reason) in surveys.iter().flat_map(|survey| &survey.quirks) {
+            reporter.quirk(name, reason);
+        }
+        let Some(survey) = surveys.first() else { return };
+        if !survey.missing_controllers.is_empty() {
+            reporter.warn(
+                format!(
+                    "pods' CPU, memory and process limits are not enforced: the nodes' cgroups lack {}",
+                    survey.missing_controllers.join(", ")
+                ),
+                "to enforce them, run this and log in again: sudo mkdir -p /etc/systemd/system/user@.service.d && \
+                 printf '[Service]\\nDelegate=cpu cpuset io memory pids\\n' | \
+                 sudo tee /etc/systemd/system/user@.service.d/delegate.conf && sudo systemctl daemon-reload",
+            );
+        }
+        if survey.cgroup_v1 {
+            reporter.warn(
+                "cgroup v1 is deprecated, and Kubernetes is dropping it",
+                "boot with systemd.unified_cgroup_hierarchy=1",
+            );
+        }
+    }
+
+    /// Runs all that is left at once, and reports it as kind's steps, in kind's order.
+    async fn assemble(
+        &self,
+        plan: &Plan,
+        api: &Api,
+        made: &Files,
+        first_node: impl Future<Output = Result<()>>,
+    ) -> Result<()> {
+        let has_network = self.config.networking.default_cni;
+        let authority = made.required_text(&format!("{}/ca.crt", plan.pki_directory))?;
+        let ready = api.ready().instrument(info_span!("API"));
+        let seeded =
+            async { tokio::try_join!(addons::seed(api, plan, &authority), ready).map(drop) }
+                .shared();
+        let registered =
+            |node| seeded.clone().and_then(move |()| readiness::registered(api, node, has_network));
+        let join = |role| async move {
+            let all_registered = try_join_all(plan.others_with(role).map(registered));
+            tokio::try_join!(self.start_others(plan, role, made), all_registered).map(drop)
+        };
+        let control_plane = async {
+            let addons = seeded.clone().and_then(|()| self.install_addons(api, plan));
+            tokio::try_join!(first_node, addons, registered(&plan.first)).map(drop)
+        };
+
+        let has = |role| plan.others_with(role).next().is_some();
+        let steps = [
+            (true, Step::StartControlPlane, control_plane.boxed_local()),
+            (
+                has_network,
+                Step::InstallCni,
+                seeded.clone().and_then(|()| self.install_cni(plan)).boxed_local(),
+            ),
+            (
+                true,
+                Step::InstallStorage,
+                seeded.clone().and_then(|()| self.install_storage(plan)).boxed_local(),
+            ),
+            (
+                has(Role::ControlPlane),
+                Step::JoinControlPlanes,
+                join(Role::ControlPlane).boxed_local(),
+            ),
+            (has(Role::Worker), Step::JoinWorkers, join(Role::Worker).boxed_local()),
+        ];
+        let steps: Vec<_> = steps
+            .into_iter()
+            .filter(|(wanted, ..)| *wanted)
+            .map(|(_, step, work)| (step, work.shared()))
+            .collect();
+        let work = try_join_all(steps.iter().map(|(_, work)| work.clone()));
+        let show = async {
+            for (step, work) in steps.clone() {
+                self.engine.reporter().step(step, work).await?;
+            }
+            Ok(())
+        };
+        tokio::try_join!(show, work).map(drop)
+    }
+
+    async fn wait(&self, api: &Api, plan: &Plan, limit: Duration) -> Result<()> {
+        let (reporter, start) = (self.engine.reporter(), Instant::now());
+        let waiting = reporter.step(Step::Wait(limit), readiness::all_ready(api, plan));
+        match tokio::time::timeout(limit, waiting).await {
+            Ok(ready) => {
+                ready?;
+                reporter
+                    .send(Event::Note(format!(" • Ready after {}s 💚", start.elapsed().as_secs())));
+            }
+            Err(_) => reporter.warn(
+                "Timed out waiting for Ready",
+                "see what is missing with `kubectl get nodes,pods --all-namespaces`",
+            ),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,141 @@
+//! Starting Kubernetes' components in each node.
+
+use futures_util::future::try_join_all;
+use tracing::instrument;
+
+use super::Creation;
+use crate::config::Role;
+use crate::error::Context;
+use crate::node::{BringUp, Files, NodeFile, Survey, archive};
+use crate::plan::{NodePlan, Plan};
+use crate::{Error, Result, containerd};
+
+/// What control planes have in common, below the directory of certificates.
+const SHARED_KEYS: [&str; 8] = [
+    "ca.crt",
+    "ca.key",
+    "front-proxy-ca.crt",
+    "front-proxy-ca.key",
+    "etcd/ca.crt",
+    "etcd/ca.key",
+    "sa.pub",
+    "sa.key",
+];
+
+impl Creation<'_> {
+    pub(super) fn inside(&self, node: &NodePlan) -> BringUp {
+        BringUp::new(self.engine, &node.container)
+    }
+
+    #[instrument(name = "load balancer", skip_all)]
+    pub(super) async fn configure_load_balancer(&self, name: &str, plan: &Plan) -> Result<()> {
+        let unpack = self.engine.command(name, ["tar", "-C", "/", "-x"]);
+        unpack.input(archive(&plan.load_balancer_files)?).run().await.map(drop)
+    }
+
+    /// Adds the files that follow from the user's containerd patches to each node's plan.
+    pub(super) async fn patch_containerd(&self, plan: &mut Plan, surveys: &[Survey]) -> Result<()> {
+        let patches = &self.config.containerd_patches;
+        if patches.merge.is_empty() && patches.json.is_empty() {
+            return Ok(());
+        }
+        let patched = self.config.nodes.iter().zip(surveys).map(|(node, survey)| async {
+            let banner = self.engine.command(&node.name, ["containerd", "--version"]).run().await?;
+            let major = containerd_major(&String::from_utf8_lossy(&banner));
+            let files = containerd::patch(
+                &survey.containerd_config,
+                major,
+                patches,
+                self.engine.reporter(),
+            )?;
+            Ok::<_, Error>((&node.name, files))
+        });
+        for (name, files) in try_join_all(patched).await? {
+            let node = plan.nodes_mut().find(|node| node.container == *name);
+            if let Some(node) = node {
+                // They can hold registry passwords.
+                node.files
+                    .extend(files.into_iter().map(|(path, text)| NodeFile::secret(path, text)));
+                node.settings.insert("RESTART_CONTAINERD", "yes".into());
+            }
+        }
+        Ok(())
+    }
+
+    #[instrument(name = "components", skip_all, fields(node = node.container))]
+    pub(super) async fn start_node(
+        &self,
+        node: &NodePlan,
+        credentials: Vec<NodeFile>,
+    ) -> Result<()> {
+        let files = [&node.files[..], &credentials, &serving_certificate(&node.name)?].concat();
+        self.inside(node).start(node.role, &node.settings, &files).await
+    }
+
+    /// Starts the nodes of a role, but for the first control plane, with what that one has made.
+    pub(super) async fn start_others(&self, plan: &Plan, role: Role, made: &Files) -> Result<()> {
+        let copy = |from: &str, to: &str| {
+            let file =
+                made.get(from).ok_or_else(|| Error::new(format!("kubeadm made no {from}")))?;
+            Ok::<_, Error>(NodeFile { path: to.into(), ..file.clone() })
+        };
+        let in_pki = |name: &str| format!("{}/{name}", plan.pki_directory);
+        let start = async |node: &NodePlan| {
+            let credentials = match role {
+                // With an external etcd there is no authority for it.
+                Role::ControlPlane => {
+                    SHARED_KEYS.iter().filter_map(|name| made.get(&in_pki(name))).cloned().collect()
+                }
+                Role::Worker => vec![
+                    copy(&in_pki("ca.crt"), &in_pki("ca.crt"))?,
+                    copy(
+                        &format!("/run/rekind/kubelets/{}", node.name),
+                        "/etc/kubernetes/kubelet.conf",
+                    )?,
+                ],
+            };
+            self.start_node(node, credentials).await
+        };
+        try_join_all(plan.others_with(role).map(|node| start(node)))
+            .await
+            .context("failed to join node with kubeadm")?;
+        Ok(())
+    }
+}
+
+/// Self-signed, like the one that the kubelet would spend two RSA keys on.
+fn serving_certificate(node: &str) -> Result<[NodeFile; 2]> {
+    let made =
+        rcgen::generate_simple_self_signed([node.into()]).context("cannot make a certificate")?;
+    Ok([
+        NodeFile::plain("/var/lib/kubelet/pki/kubelet.crt", made.cert.pem()),
+        NodeFile::secret("/var/lib/kubelet/pki/kubelet.key", made.signing_key.serialize_pem()),
+    ])
+}
+
+/// From `containerd github.com/containerd/containerd/v2 v2.3.4 abc`. What is unreadable is new.
+fn containerd_major(banner: &str) -> u64 {
+    let version = banner.split_whitespace().nth(2).unwrap_or_default().trim_start_matches('v');
+    version.split('.').next().and_then(|major| major.parse().ok()).unwrap_or(2)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::containerd_major;
+
+    #[test]
+    fn containerd_is_dated_by_its_banner() {
+        assert_eq!(
+            containerd_major("containerd github.com/containerd/containerd 1.7.24~ds1 1.7.24"),
+            1
+        );
+        assert_eq!(
+            containerd_major("containerd github.com/containerd/containerd v1.7.15 926c958"),
+            1
+        );
+        assert_eq!(
+            containerd_major("containerd github.com/containerd/containerd/v2 2.3.4+unknown"),
+            2
+        );
+    }
+}

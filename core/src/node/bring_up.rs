@@ -1,0 +1,123 @@
+//! The host's side of `scripts/bring-up`.
+
+use std::collections::BTreeMap;
+
+use super::{BOOT_SCRIPT, Files, NodeFile, Survey, archive, boot_files, unpack};
+use crate::config::Role;
+use crate::engine::{Command, last_lines};
+use crate::{Engine, Error, Result};
+
+const SCRIPT: &str = "/kind/rekind/bring-up";
+/// The last file of a delivery. It holds the version of the format of `/kind/rekind`.
+const DELIVERED: &str = "/kind/rekind/delivered";
+const FORMAT: &str = "1\n";
+
+/// A container's command, which waits for rekind's files and then boots into `init`.
+///
+/// Not every engine can copy into a container that is not running, but all can exec in one that is.
+pub(crate) fn awaiting_delivery(init: &[String]) -> Vec<String> {
+    let script =
+        format!(r#"until [ -e {DELIVERED} ]; do sleep 0.02; done; exec {BOOT_SCRIPT} "$@""#);
+    ["/bin/sh", "-c", &script, "rekind"]
+        .into_iter()
+        .map(Into::into)
+        .chain(init.iter().cloned())
+        .collect()
+}
+
+/// A node that is being brought up.
+#[derive(Clone)]
+pub(crate) struct BringUp {
+    engine: Engine,
+    node: String,
+}
+
+impl BringUp {
+    pub(crate) fn new(engine: &Engine, node: &str) -> Self {
+        Self { engine: engine.clone(), node: node.into() }
+    }
+
+    /// Puts rekind's files in, which lets the node boot, and reports what it then is.
+    pub(crate) async fn deliver(&self, role: Role) -> Result<Survey> {
+        // Images to unpack ahead of need: each group at once, the most urgent first.
+        let images: &[&str] = match role {
+            Role::ControlPlane => &[
+                "pause|etcd|kube-apiserver",
+                "kube-scheduler|kube-controller-manager",
+                "kube-proxy|coredns",
+            ],
+            Role::Worker => &["pause|kube-proxy"],
+        };
+        let mut files = boot_files();
+        files.push(NodeFile::program(SCRIPT, include_str!("scripts/bring-up")));
+        files.push(NodeFile::plain(DELIVERED, FORMAT));
+        let line = format!(r#"tar -C / -x && exec {SCRIPT} survey "$@""#);
+        let words = ["/bin/sh", "-c", &line, "rekind"].into_iter().chain(images.iter().copied());
+        let command = self.engine.command(&self.node, words).label("the boot script");
+        Survey::read(&unpack(&command.input(archive(&files)?).run().await?)?)
+    }
+
+    /// Installs `files` and runs the node's components, until they all listen.
+    pub(crate) async fn start(
+        &self,
+        role: Role,
+        settings: &BTreeMap<&str, String>,
+        files: &[NodeFile],
+    ) -> Result<()> {
+        let verb = match role {
+            Role::ControlPlane => "control-plane",
+            Role::Worker => "worker",
+        };
+        self.run(self.verb(settings, verb, &[]).input(archive(files)?)).await.map(drop)
+    }
+
+    /// The files of `pki`, the administrators' kubeconfigs, and one for each worker's kubelet.
+    pub(crate) async fn credentials(&self, pki: &str, workers: &[String]) -> Result<Files> {
+        let settings = BTreeMap::from([("PKI", pki.to_owned())]);
+        unpack(&self.run(self.verb(&settings, "credentials", workers)).await?)
+    }
+
+    /// Runs phases of `kubeadm init`, given as `addon/coredns`, at the same time.
+    pub(crate) async fn finish(&self, phases: &[String]) -> Result<()> {
+        self.run(self.verb(&BTreeMap::new(), "finish", phases)).await.map(drop)
+    }
+
+    /// A command that joins its streams to a port, as soon as something listens there.
+    pub(crate) fn relay(&self, address: &str, port: u16) -> Command<'_> {
+        self.verb(&BTreeMap::new(), "relay", &[address.into(), port.to_string()])
+    }
+
+    /// The ends of the logs that explain most failures.
+    pub(crate) async fn evidence(&self) -> Result<String> {
+        let output = self.verb(&BTreeMap::new(), "evidence", &[]).finish().await?.output;
+        Ok(String::from_utf8_lossy(&output).into_owned())
+    }
+
+    fn verb(
+        &self,
+        settings: &BTreeMap<&str, String>,
+        verb: &str,
+        arguments: &[String],
+    ) -> Command<'_> {
+        let mut words = vec!["env".to_owned()];
+        words.extend(settings.iter().map(|(name, value)| format!("{name}={value}")));
+        words.extend([SCRIPT.into(), verb.into()]);
+        words.extend_from_slice(arguments);
+        self.engine.command(&self.node, words).label(format!("bring-up {verb}"))
+    }
+
+    /// Runs a verb. The script's own account of a failure becomes the error.
+    async fn run(&self, command: Command<'_>) -> Result<Vec<u8>> {
+        let finished = command.finish().await?;
+        if finished.code == 0 {
+            return Ok(finished.output);
+        }
+        let (before, cause) = match finished.errors.rsplit_once("ERROR: ") {
+            Some((before, cause)) => (before, cause.trim().to_owned()),
+            None => (&*finished.errors, format!("a step failed with status {}", finished.code)),
+        };
+        Err(Error::new(cause)
+            .context(&self.node)
+            .with_evidence("Command Output", last_lines(before, 20)))
+    }
+}

@@ -1,0 +1,88 @@
+//! What a node turns out to be, once it has booted.
+
+use std::net::IpAddr;
+
+use super::Files;
+use crate::{KubernetesVersion, Result};
+
+/// Facts about the image and the kernel, read in the node and not taken from the engine's word.
+#[derive(Debug, Clone)]
+pub(crate) struct Survey {
+    pub version: KubernetesVersion,
+    pub addresses: Vec<IpAddr>,
+    pub mtu: u32,
+    /// Those of `cpu`, `memory` and `pids` that the node's cgroup lacks.
+    pub missing_controllers: Vec<String>,
+    pub user_namespace: bool,
+    pub cgroup_v1: bool,
+    pub containerd_config: String,
+    pub cni_manifest: Option<String>,
+    pub storage_manifest: Option<String>,
+    /// What the boot script worked round: names and reasons.
+    pub quirks: Vec<(String, String)>,
+}
+
+impl Survey {
+    pub(super) fn read(files: &Files) -> Result<Self> {
+        let not_a_node = |error: crate::Error| {
+            error.with_hint("use a kindest/node image, or one from `rekind build node-image`")
+        };
+        let version = files.required_text("/kind/version").map_err(not_a_node)?;
+        let facts = pairs(&files.required_text("/run/rekind/facts")?);
+        let values = |key: &'static str| {
+            facts.iter().filter(move |(name, _)| name == key).map(|(_, value)| value)
+        };
+        Ok(Self {
+            version: version.trim().parse()?,
+            addresses: values("address").filter_map(|address| address.parse().ok()).collect(),
+            mtu: values("mtu").find_map(|mtu| mtu.parse().ok()).unwrap_or(1500),
+            missing_controllers: values("missing-controller").cloned().collect(),
+            user_namespace: values("user-namespace").next().is_some(),
+            cgroup_v1: values("cgroup-v1").next().is_some(),
+            containerd_config: files
+                .required_text("/etc/containerd/config.toml")
+                .map_err(not_a_node)?,
+            cni_manifest: files.text("/kind/manifests/default-cni.yaml"),
+            storage_manifest: files.text("/kind/manifests/default-storage.yaml"),
+            quirks: pairs(&files.text("/run/rekind/quirks").unwrap_or_default()),
+        })
+    }
+}
+
+fn pairs(text: &str) -> Vec<(String, String)> {
+    let split = text.lines().filter_map(|line| line.split_once(' '));
+    split.map(|(name, rest)| (name.into(), rest.into())).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::node::{NodeFile, archive, unpack};
+
+    fn survey(files: &[(&str, &str)]) -> Result<Survey> {
+        let files: Vec<_> =
+            files.iter().map(|(path, text)| NodeFile::plain(*path, *text)).collect();
+        Survey::read(&unpack(&archive(&files)?)?)
+    }
+
+    #[test]
+    fn facts_are_read() {
+        let facts = "mtu 1400\naddress 10.89.0.7\naddress fc00::7\nmissing-controller cpu\nuser-namespace yes\n";
+        let survey = survey(&[
+            ("/kind/version", "v1.34.3"),
+            ("/run/rekind/facts", facts),
+            ("/etc/containerd/config.toml", ""),
+        ])
+        .unwrap();
+        assert_eq!((survey.version.minor(), survey.mtu, survey.addresses.len()), (34, 1400, 2));
+        assert_eq!(survey.missing_controllers, ["cpu"]);
+        assert!(survey.user_namespace && !survey.cgroup_v1);
+    }
+
+    #[test]
+    fn another_kind_of_image_is_named_as_such() {
+        let error = survey(&[("/run/rekind/facts", "")]).unwrap_err();
+        assert_eq!(error.to_string(), "the node has no /kind/version");
+        assert!(error.hint().unwrap().contains("kindest/node"));
+    }
+}

@@ -1,0 +1,104 @@
+//! Addresses on the network that all clusters share.
+
+use std::collections::BTreeSet;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use ipnet::{IpNet, Ipv6Net};
+use rekind_plugin_api::message::Attachment;
+use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
+
+use crate::{Error, Result};
+
+/// The IPv6 subnets that kind tries for a network of this name, so that both make the same one.
+pub(crate) fn ipv6_subnets(network: &str) -> Vec<String> {
+    let subnet = |attempt: u32| {
+        let hash = digest(
+            &SHA1_FOR_LEGACY_USE_ONLY,
+            &[network.as_bytes(), &attempt.to_le_bytes()].concat(),
+        );
+        let mut octets = [0; 16];
+        octets[0] = 0xfc;
+        octets[2..8].copy_from_slice(&hash.as_ref()[2..8]);
+        Ipv6Net::new_assert(octets.into(), 64).to_string()
+    };
+    (0..5).map(subnet).collect()
+}
+
+/// Finds `count` places on a network, each with an address in every family that it has.
+///
+/// Engines hand out addresses from the bottom, so these are taken from the top of the first 256:
+/// a registry that starts while a node is stopped does not get the node's address.
+pub(crate) fn allocate(
+    network: &str,
+    subnets: &[IpNet],
+    taken: &BTreeSet<IpAddr>,
+    count: usize,
+) -> Result<Vec<Attachment>> {
+    let ipv4 = subnets.iter().find(|subnet| subnet.addr().is_ipv4());
+    let ipv6 = subnets.iter().find(|subnet| subnet.addr().is_ipv6());
+    let place = |offset: u32| {
+        let mut place = Attachment { network: network.into(), ..Attachment::default() };
+        for subnet in ipv4.into_iter().chain(ipv6) {
+            let address = match subnet.network() {
+                IpAddr::V4(base) => {
+                    (*place.ipv4.insert(Ipv4Addr::from(base.to_bits().checked_add(offset)?))).into()
+                }
+                IpAddr::V6(base) => {
+                    (*place.ipv6.insert(Ipv6Addr::from(base.to_bits().checked_add(offset.into())?)))
+                        .into()
+                }
+            };
+            if taken.contains(&address)
+                || !subnet.contains(&address)
+                || address == subnet.broadcast()
+            {
+                return None;
+            }
+        }
+        Some(place)
+    };
+    let places: Vec<_> = (2..255).rev().chain(257..65535).filter_map(place).take(count).collect();
+    if places.len() < count {
+        let message =
+            format!("network {network:?} has room for {} more nodes, not {count}", places.len());
+        return Err(Error::new(message).with_hint("delete a cluster, or ask for fewer nodes"));
+    }
+    Ok(places)
+}
+
+pub(crate) fn of(place: &Attachment) -> Vec<IpAddr> {
+    place.ipv4.map(IpAddr::V4).into_iter().chain(place.ipv6.map(IpAddr::V6)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn allocated(subnets: &[&str], taken: &[&str], count: usize) -> Result<Vec<String>> {
+        let subnets: Vec<_> = subnets.iter().map(|subnet| subnet.parse().unwrap()).collect();
+        let taken = taken.iter().map(|address| address.parse().unwrap()).collect();
+        let places = allocate("kind", &subnets, &taken, count)?;
+        Ok(places.iter().flat_map(of).map(|address| address.to_string()).collect())
+    }
+
+    #[test]
+    fn ipv6_subnets_are_those_of_kind() {
+        let subnets = ipv6_subnets("kind");
+        assert_eq!(subnets[0], "fc00:f853:ccd:e793::/64");
+        assert_eq!(subnets[4], "fc00:3131:6ea8:d73a::/64");
+    }
+
+    #[test]
+    fn a_place_is_free_in_both_families() {
+        let found = allocated(&["fc00::/64", "10.89.0.0/24"], &["10.89.0.254", "fc00::fd"], 2);
+        assert_eq!(found.unwrap(), ["10.89.0.252", "fc00::fc", "10.89.0.251", "fc00::fb"]);
+    }
+
+    #[test]
+    fn a_small_subnet_is_filled_and_no_more() {
+        let last = allocated(&["10.0.0.8/29"], &[], 5).unwrap();
+        assert_eq!((&*last[0], &*last[4]), ("10.0.0.14", "10.0.0.10"));
+        let error = allocated(&["10.0.0.8/29"], &[], 6).unwrap_err();
+        assert_eq!(error.to_string(), "network \"kind\" has room for 5 more nodes, not 6");
+    }
+}

@@ -1,0 +1,158 @@
+//! What each of a cluster's containers should be.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use ipnet::IpNet;
+use rekind_plugin_api::message::{
+    Attachment, ContainerSpec, EngineInfo, Image, Port, Protocol, Volume,
+};
+
+use super::{API_PORT, addresses, load_balancer, proxy};
+use crate::cluster::labels;
+use crate::config::{Config, HostPort, IpFamily, NodeConfig, PortMapping, Role};
+use crate::node::awaiting_delivery;
+use crate::{Error, Reporter, Result};
+
+const STOCK_ENTRYPOINT: &str = "/usr/local/bin/entrypoint";
+const SNAPSHOTTER_VARIABLE: &str = "KIND_EXPERIMENTAL_CONTAINERD_SNAPSHOTTER";
+
+/// What is known before any container exists.
+pub(crate) struct Site<'a> {
+    pub engine: &'a EngineInfo,
+    pub subnets: &'a [IpNet],
+    /// By the config's name for each: the engine's name, and the image.
+    pub images: &'a BTreeMap<String, (String, Image)>,
+    /// Reads the user's environment.
+    pub variable: &'a (dyn Fn(&str) -> Option<String> + Sync),
+    pub creation: &'a str,
+}
+
+pub(crate) fn load_balancer_image(config: &Config) -> Option<&str> {
+    let image = config.settings.load_balancer_image.as_deref().unwrap_or(load_balancer::IMAGE);
+    config.load_balancer_name().map(|_| image)
+}
+
+/// The config's nodes in order, and then the load balancer if there is one.
+///
+/// `places` has a place for each. `host_port` turns a mapping into the port to ask the engine for.
+pub(crate) fn specs(
+    config: &Config,
+    site: &Site,
+    places: Vec<Attachment>,
+    mut host_port: impl FnMut(&PortMapping) -> Result<u16>,
+    reporter: &Reporter,
+) -> Result<Vec<ContainerSpec>> {
+    let common = common(config, site, reporter);
+    let mut parts = Vec::new();
+    for node in &config.nodes {
+        parts.push((node_spec(node, site, common.clone())?, node_ports(config, node)));
+    }
+    if let Some((name, image)) = config.load_balancer_name().zip(load_balancer_image(config)) {
+        let mut spec = ContainerSpec { name, image: site.image(image)?.0.clone(), ..common };
+        spec.command = load_balancer::command();
+        spec.labels.insert(labels::ROLE.into(), labels::LOAD_BALANCER.into());
+        parts.push((spec, vec![api_mapping(config)]));
+    }
+
+    let mut specs = Vec::new();
+    for ((mut spec, mappings), place) in parts.into_iter().zip(places) {
+        let addresses: Vec<_> = addresses::of(&place).iter().map(IpAddr::to_string).collect();
+        spec.labels.insert(labels::ADDRESSES.into(), addresses.join(","));
+        spec.network = Some(place);
+        for mapping in mappings {
+            spec.ports.push(Port {
+                host_address: Some(mapping.listen_address),
+                host_port: host_port(&mapping)?,
+                container_port: mapping.container_port,
+                protocol: mapping.protocol,
+            });
+        }
+        specs.push(spec);
+    }
+    Ok(specs)
+}
+
+impl Site<'_> {
+    fn image(&self, name: &str) -> Result<&(String, Image)> {
+        self.images.get(name).ok_or_else(|| Error::new(format!("image {name:?} was not ensured")))
+    }
+}
+
+fn common(config: &Config, site: &Site, reporter: &Reporter) -> ContainerSpec {
+    let mut spec = ContainerSpec { restart: true, ..ContainerSpec::default() };
+    spec.labels.insert(labels::CLUSTER.into(), config.name.clone());
+    spec.labels.insert(labels::FORMAT.into(), labels::CURRENT_FORMAT.into());
+    spec.labels.insert(labels::CREATION.into(), site.creation.into());
+    spec.env = proxy::variables(config, site, reporter);
+    if let Some(domains) = &config.networking.dns_search {
+        spec.env.insert("KIND_DNS_SEARCH".into(), domains.join(" "));
+    }
+    if config.networking.family != IpFamily::Ipv4 {
+        spec.sysctls.insert("net.ipv6.conf.all.disable_ipv6".into(), "0".into());
+        spec.sysctls.insert("net.ipv6.conf.all.forwarding".into(), "1".into());
+    }
+    spec
+}
+
+fn node_spec(node: &NodeConfig, site: &Site, common: ContainerSpec) -> Result<ContainerSpec> {
+    let (image_name, image) = site.image(&node.image)?;
+    // A mount below /var must find the image's directories and links there, such as /var/run.
+    let mounts_in_var =
+        node.mounts.iter().any(|mount| mount.target.trim_start_matches('/').starts_with("var/"));
+    let mut spec = ContainerSpec {
+        name: node.name.clone(),
+        image: image_name.clone(),
+        command: awaiting_delivery(&init_command(image)),
+        system: true,
+        tmpfs: vec!["/tmp".into(), "/run".into()],
+        // Pods' overlay mounts cannot lie on the container's own overlay.
+        volumes: vec![Volume { target: "/var".into(), may_be_empty: !mounts_in_var }],
+        mounts: node.mounts.clone(),
+        ..common
+    };
+    let role = match node.role {
+        Role::ControlPlane => {
+            spec.env.insert("KUBECONFIG".into(), "/etc/kubernetes/admin.conf".into());
+            labels::CONTROL_PLANE
+        }
+        Role::Worker => labels::WORKER,
+    };
+    spec.labels.insert(labels::ROLE.into(), role.into());
+    spec.env.extend(
+        (site.variable)(SNAPSHOTTER_VARIABLE).map(|value| (SNAPSHOTTER_VARIABLE.into(), value)),
+    );
+    Ok(spec)
+}
+
+/// What follows the boot script, which takes the place of the stock entrypoint but of no other.
+fn init_command(image: &Image) -> Vec<String> {
+    let words = image.entrypoint.iter().chain(&image.command);
+    let init: Vec<_> = words.skip_while(|word| *word == STOCK_ENTRYPOINT).cloned().collect();
+    if init.is_empty() { vec!["/sbin/init".into()] } else { init }
+}
+
+fn node_ports(config: &Config, node: &NodeConfig) -> Vec<PortMapping> {
+    let mut ports = node.ports.clone();
+    if node.role == Role::ControlPlane {
+        let mut api = api_mapping(config);
+        if config.load_balancer_name().is_some() {
+            api.host_port = HostPort::Free;
+            api.listen_address = match config.networking.api_address {
+                IpAddr::V4(_) => Ipv4Addr::LOCALHOST.into(),
+                IpAddr::V6(_) => Ipv6Addr::LOCALHOST.into(),
+            };
+        }
+        ports.push(api);
+    }
+    ports
+}
+
+fn api_mapping(config: &Config) -> PortMapping {
+    PortMapping {
+        listen_address: config.networking.api_address,
+        host_port: config.networking.api_port,
+        container_port: API_PORT,
+        protocol: Protocol::Tcp,
+    }
+}

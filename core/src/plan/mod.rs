@@ -1,0 +1,159 @@
+//! What a cluster is made of, as pure functions of the config and of facts.
+//!
+//! There are two stages. [`containers`] needs facts about the engine. [`Plan`], which is all that
+//! goes inside the containers, needs what the nodes report once they have booted.
+
+pub(crate) mod addresses;
+pub(crate) mod containers;
+mod load_balancer;
+mod manifests;
+mod node;
+mod pod_network;
+mod proxy;
+mod registration;
+mod tuning;
+
+use std::net::IpAddr;
+
+pub(crate) use node::NodePlan;
+
+use crate::config::{Config, IpFamily, NodeConfig, Role};
+use crate::kubeadm::{self, Documents, NodeFacts};
+use crate::node::{NodeFile, Survey};
+use crate::{Error, Result};
+
+/// The port of the API, on the nodes' network.
+pub(crate) const API_PORT: u16 = 6443;
+
+/// What is known once the containers run.
+pub(crate) struct Facts<'a> {
+    pub provider: &'a str,
+    /// One for each of the config's nodes, in order.
+    pub surveys: &'a [Survey],
+    pub load_balancer_addresses: &'a [IpAddr],
+    /// Whether the containers keep their addresses.
+    pub fixed_addresses: bool,
+    /// Replaces the bootstrap token that all of kind's clusters share.
+    pub token: &'a str,
+}
+
+/// All that goes into a cluster's containers.
+pub(crate) struct Plan {
+    /// The control plane that makes the keys, and whose patches configure the cluster.
+    pub first: NodePlan,
+    pub others: Vec<NodePlan>,
+    /// Where the first control plane keeps its certificates.
+    pub pki_directory: String,
+    /// The phases of `kubeadm init` that need the API.
+    pub late_phases: Vec<String>,
+    pub cni_manifest: Option<String>,
+    pub storage_manifest: String,
+    pub load_balancer_files: Vec<NodeFile>,
+}
+
+/// A node, with what is known about it.
+struct Member<'a> {
+    config: &'a NodeConfig,
+    survey: &'a Survey,
+    /// Those of its addresses that are of the cluster's families.
+    addresses: Vec<IpAddr>,
+    documents: Documents,
+}
+
+impl Plan {
+    pub(crate) fn new(config: &Config, facts: &Facts) -> Result<Self> {
+        let mut members = Vec::new();
+        for (node, survey) in config.nodes.iter().zip(facts.surveys) {
+            members.push(Member::new(config, node, survey, facts)?);
+        }
+        let first = members.iter().position(Member::is_control_plane);
+        let first = members.remove(first.ok_or_else(|| Error::new("there is no control plane"))?);
+        // The first control plane's patches configure the cluster, whatever the others' say.
+        for member in &mut members {
+            let cluster_wide = documents(config, first.config, member.survey, facts)?;
+            member.documents.cluster = cluster_wide.cluster;
+            member.documents.kubelet = cluster_wide.kubelet;
+        }
+        members.insert(0, first);
+
+        let network = pod_network::PodNetwork::new(config, &members, facts)?;
+        let plan = |index| NodePlan::new(config, &members, index, &network);
+        let Member { documents, survey, .. } = &members[0];
+        Ok(Self {
+            first: plan(0)?,
+            others: (1..members.len()).map(plan).collect::<Result<_>>()?,
+            pki_directory: node::pki_directory(documents).into(),
+            late_phases: node::late_phases(documents),
+            cni_manifest: manifests::cni(config, survey)?,
+            storage_manifest: manifests::storage(survey),
+            load_balancer_files: load_balancer::files(config, &members, facts.fixed_addresses),
+        })
+    }
+
+    pub(crate) fn nodes(&self) -> impl Iterator<Item = &NodePlan> {
+        std::iter::once(&self.first).chain(&self.others)
+    }
+
+    pub(crate) fn nodes_mut(&mut self) -> impl Iterator<Item = &mut NodePlan> {
+        std::iter::once(&mut self.first).chain(&mut self.others)
+    }
+
+    pub(crate) fn others_with(&self, role: Role) -> impl Iterator<Item = &NodePlan> {
+        self.others.iter().filter(move |node| node.role == role)
+    }
+
+    pub(crate) fn runs_phase(&self, phase: &str) -> bool {
+        self.late_phases.iter().any(|late| late == phase)
+    }
+}
+
+impl<'a> Member<'a> {
+    fn new(
+        config: &Config,
+        node: &'a NodeConfig,
+        survey: &'a Survey,
+        facts: &Facts,
+    ) -> Result<Self> {
+        Ok(Self {
+            config: node,
+            survey,
+            addresses: of_family(config.networking.family, &survey.addresses),
+            documents: documents(config, node, survey, facts)?,
+        })
+    }
+
+    fn is_control_plane(&self) -> bool {
+        self.config.role == Role::ControlPlane
+    }
+}
+
+/// kubeadm's documents with the patches of `node`, for the machine that `survey` describes.
+fn documents(
+    config: &Config,
+    node: &NodeConfig,
+    survey: &Survey,
+    facts: &Facts,
+) -> Result<Documents> {
+    let node_facts = NodeFacts {
+        version: &survey.version,
+        addresses: &survey.addresses,
+        provider: facts.provider,
+        rootless: survey.user_namespace,
+    };
+    let mut documents = kubeadm::documents(config, node, &node_facts)?;
+    tuning::adapt(&mut documents, survey);
+    tuning::tune(&mut documents, config, facts.token);
+    Ok(documents)
+}
+
+fn of_family(family: IpFamily, addresses: &[IpAddr]) -> Vec<IpAddr> {
+    let wanted = |address: &IpAddr| match family {
+        IpFamily::Ipv4 => address.is_ipv4(),
+        IpFamily::Ipv6 => address.is_ipv6(),
+        IpFamily::Dual => true,
+    };
+    addresses.iter().copied().filter(wanted).collect()
+}
+
+#[cfg(test)]
+mod tests;

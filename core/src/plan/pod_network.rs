@@ -1,0 +1,139 @@
+//! Each node's pod subnet, and the files that join the nodes' pods with no daemon.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use serde_json::{Value, json};
+
+use super::{Facts, Member, of_family};
+use crate::config::Config;
+use crate::error::Context;
+use crate::kubeadm::args;
+use crate::node::{CNI_TEMPLATE, NodeFile};
+use crate::{Error, Result};
+
+/// kindnetd's own file, so that on a stock image it takes over without a second network.
+const CNI_CONFIG: &str = "/etc/cni/net.d/10-kindnet.conflist";
+
+pub(super) struct PodNetwork {
+    /// For each member, a subnet of each family. Empty where patches leave that to someone else.
+    node_subnets: Vec<Vec<IpNet>>,
+    pod_subnets: Vec<IpNet>,
+    service_subnets: Vec<IpNet>,
+    hosts: Option<String>,
+    default_cni: bool,
+}
+
+impl PodNetwork {
+    pub(super) fn new(config: &Config, members: &[Member], facts: &Facts) -> Result<Self> {
+        let cluster = &members[0].documents.cluster;
+        let pod_subnets = subnets_at(cluster, "podSubnet")?;
+        let mut node_subnets = vec![Vec::new(); members.len()];
+        if controller_flag(cluster, "allocate-node-cidrs") != Some("false") {
+            for subnet in &pod_subnets {
+                let parts = split(cluster, subnet, members.len())?;
+                node_subnets.iter_mut().zip(parts).for_each(|(subnets, part)| subnets.push(part));
+            }
+        }
+        Ok(Self {
+            node_subnets,
+            pod_subnets,
+            service_subnets: subnets_at(cluster, "serviceSubnet")?,
+            hosts: facts.fixed_addresses.then(|| hosts(config, members, facts)),
+            default_cni: config.networking.default_cni,
+        })
+    }
+
+    pub(super) fn subnets_of(&self, index: usize) -> &[IpNet] {
+        &self.node_subnets[index]
+    }
+
+    /// What `scripts/network` and containerd read on the member at `index`.
+    pub(super) fn files(&self, members: &[Member], index: usize) -> Result<Vec<NodeFile>> {
+        let mut files = Vec::from_iter(
+            self.hosts.clone().map(|hosts| NodeFile::plain("/kind/rekind/hosts", hosts)),
+        );
+        if !self.default_cni || self.subnets_of(index).is_empty() {
+            return Ok(files);
+        }
+        let mut routes = String::new();
+        for (peer, member) in members.iter().enumerate().filter(|(peer, _)| *peer != index) {
+            for subnet in self.subnets_of(peer) {
+                let same_family = |address: &&IpAddr| address.is_ipv4() == subnet.addr().is_ipv4();
+                let gateway = member.addresses.iter().find(same_family);
+                routes.extend(
+                    gateway.map(|gateway| format!("route replace {subnet} via {gateway}\n")),
+                );
+            }
+        }
+        let pods = self.pod_subnets.iter().map(|subnet| format!("pod {subnet}\n"));
+        let services = self.service_subnets.iter().map(|subnet| format!("service {subnet}\n"));
+        files.extend([
+            NodeFile::plain("/kind/rekind/routes", routes),
+            NodeFile::plain("/kind/rekind/subnets", pods.chain(services).collect::<String>()),
+            NodeFile::plain(
+                CNI_CONFIG,
+                cni_config(self.subnets_of(index), members[index].survey.mtu)?,
+            ),
+        ]);
+        Ok(files)
+    }
+}
+
+fn controller_flag<'a>(cluster: &'a Value, name: &str) -> Option<&'a str> {
+    args::get(&cluster["controllerManager"], "extraArgs", name)
+}
+
+/// Read from kubeadm's document and not from the config, since a patch may have changed it.
+fn subnets_at(cluster: &Value, field: &str) -> Result<Vec<IpNet>> {
+    let text = cluster["networking"][field].as_str().unwrap_or_default();
+    let parse = |part: &str| part.trim().parse().map(|subnet: IpNet| subnet.trunc());
+    let parts = text.split(',').filter(|part| !part.is_empty());
+    parts
+        .map(parse)
+        .collect::<Result<_, _>>()
+        .context(format!("networking.{field} is patched to {text:?}"))
+}
+
+/// The first `count` node subnets, of the size that the controller manager would give.
+fn split(cluster: &Value, subnet: &IpNet, count: usize) -> Result<Vec<IpNet>> {
+    let (flag, default) = match subnet {
+        IpNet::V4(_) => ("node-cidr-mask-size-ipv4", 24),
+        IpNet::V6(_) => ("node-cidr-mask-size-ipv6", 64),
+    };
+    let size =
+        controller_flag(cluster, flag).or_else(|| controller_flag(cluster, "node-cidr-mask-size"));
+    let size =
+        size.map_or(Ok(default), str::parse).context(format!("{flag} is no prefix length"))?;
+    let parts: Vec<_> = subnet.subnets(size).into_iter().flatten().take(count).collect();
+    if parts.len() < count {
+        let message = format!(
+            "the pod subnet {subnet} holds {} nodes at /{size} each, not {count}",
+            parts.len()
+        );
+        return Err(Error::new(message).with_hint("make networking.podSubnet larger"));
+    }
+    Ok(parts)
+}
+
+/// With these in `/etc/hosts`, nodes find each other whether or not the engine serves DNS.
+fn hosts(config: &Config, members: &[Member], facts: &Facts) -> String {
+    let load_balancer = of_family(config.networking.family, facts.load_balancer_addresses);
+    let nodes = members.iter().map(|member| (member.config.name.clone(), &member.addresses));
+    let all = nodes.chain(config.load_balancer_name().map(|name| (name, &load_balancer)));
+    all.flat_map(|(name, addresses)| {
+        addresses.iter().map(move |address| format!("{address} {name}\n"))
+    })
+    .collect()
+}
+
+fn cni_config(subnets: &[IpNet], mtu: u32) -> Result<String> {
+    let mut config: Value = serde_json::from_str(CNI_TEMPLATE).context("the CNI template")?;
+    let everywhere = |subnet: &IpNet| if subnet.addr().is_ipv4() { "0.0.0.0/0" } else { "::/0" };
+    let link = &mut config["plugins"][0];
+    link["mtu"] = mtu.into();
+    link["ipam"]["ranges"] = subnets.iter().map(|subnet| json!([{ "subnet": subnet }])).collect();
+    link["ipam"]["routes"] =
+        subnets.iter().map(|subnet| json!({ "dst": everywhere(subnet) })).collect();
+    Ok(format!("{config:#}\n"))
+}

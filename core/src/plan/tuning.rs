@@ -1,0 +1,82 @@
+//! What rekind adds to kubeadm's documents. It comes after the user's patches, and fills only
+//! what they left alone: so they win, and find every list as kind would have given it.
+
+use serde_json::{Value, json};
+
+use crate::config::Config;
+use crate::kubeadm::{Api, Documents, args};
+use crate::node::Survey;
+
+const KIND_TOKEN: &str = "abcdef.0123456789abcdef";
+
+/// Makes the kubelet content with the cgroups that the node has.
+pub(super) fn adapt(documents: &mut Documents, survey: &Survey) {
+    let kubelet = &mut documents.kubelet;
+    if !survey.missing_controllers.is_empty() {
+        // No patch could make limits work here, so these do not yield.
+        set(kubelet, "cgroupsPerQOS", json!(false));
+        set(kubelet, "enforceNodeAllocatable", json!(["none"]));
+        set(kubelet, "cgroupRoot", json!(""));
+        set(kubelet, "cgroupDriver", json!("cgroupfs"));
+    }
+    if survey.cgroup_v1 && survey.version.minor() >= 35 {
+        set_default(kubelet, "failCgroupV1", json!(false));
+    }
+}
+
+/// Settings that make a cluster start sooner, and cost it no durability.
+pub(super) fn tune(documents: &mut Documents, config: &Config, token: &str) {
+    let api = documents.api;
+    let mut flag =
+        |component, name, value| set_flag(&mut documents.cluster, api, component, name, value);
+    // Dozens of controllers start in turn, at 20 requests a second.
+    flag("controllerManager", "kube-api-qps", "200");
+    flag("controllerManager", "kube-api-burst", "400");
+    if config.load_balancer_name().is_none() {
+        flag("controllerManager", "leader-elect", "false");
+        flag("scheduler", "leader-elect", "false");
+    }
+
+    let tokens = [
+        documents.init.pointer_mut("/bootstrapTokens/0/token"),
+        documents.join.pointer_mut("/discovery/bootstrapToken/token"),
+    ];
+    for shared in tokens.into_iter().flatten().filter(|value| **value == KIND_TOKEN) {
+        *shared = token.into();
+    }
+}
+
+/// Has kubeadm make ECDSA keys, in microseconds, unless a patch names an algorithm.
+pub(super) fn quick_keys(cluster: &mut Value, api: Api) {
+    if !cluster["encryptionAlgorithm"].is_null()
+        || !cluster["featureGates"]["PublicKeysECDSA"].is_null()
+    {
+        return;
+    }
+    match api {
+        Api::V1beta4 => set(cluster, "encryptionAlgorithm", json!("ECDSA-P256")),
+        _ => set(child(cluster, "featureGates"), "PublicKeysECDSA", json!(true)),
+    }
+}
+
+fn set_flag(cluster: &mut Value, api: Api, component: &str, name: &str, value: &str) {
+    args::set_default(child(cluster, component), api, "extraArgs", name, value);
+}
+
+/// The field of that name. A patch can have put anything here, so what is no map becomes one.
+pub(super) fn child<'a>(parent: &'a mut Value, key: &str) -> &'a mut Value {
+    if !parent.is_object() {
+        *parent = json!({});
+    }
+    &mut parent[key]
+}
+
+fn set(parent: &mut Value, key: &str, value: Value) {
+    *child(parent, key) = value;
+}
+
+fn set_default(parent: &mut Value, key: &str, value: Value) {
+    if parent[key].is_null() {
+        set(parent, key, value);
+    }
+}
