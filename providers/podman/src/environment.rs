@@ -27,6 +27,7 @@ impl Environment {
     }
 
     /// Whether a `podman` started from here would act unlike a service that systemd started.
+    #[cfg(unix)]
     pub(crate) fn configures_podman(&self) -> bool {
         const NAMES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "STORAGE_DRIVER", "STORAGE_OPTS"];
         self.0.keys().any(|name| {
