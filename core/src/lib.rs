@@ -33,3 +33,4 @@ pub use error::{Error, Evidence, Result};
 pub use rekind_plugin_api::Provider;
 pub use report::{Event, Reporter, Step};
 pub use version::KubernetesVersion;
+pub use yaml::to_string as to_yaml;

@@ -5,6 +5,8 @@ mod load;
 mod names;
 mod reference;
 mod store;
+#[cfg(test)]
+mod tests;
 mod transfer;
 
 pub use load::Loader;

@@ -32,8 +32,8 @@ pub(crate) fn parse_all(text: &str) -> Result<Vec<Value>> {
     Ok(values)
 }
 
-/// Writes one document, quoting each string that a reader could take for something else.
-pub(crate) fn to_string(value: &Value) -> Result<String> {
+/// Writes one YAML document, quoting each string that a reader could take for something else.
+pub fn to_string(value: &Value) -> Result<String> {
     // Scripts cut certificates out of a kubeconfig by line, so nothing is folded.
     let options = serde_saphyr::ser_options! { folded_wrap_chars: usize::MAX / 2 };
     serde_saphyr::to_string_with_options(value, options).context("failed to write YAML")
