@@ -3,11 +3,30 @@ use std::path::PathBuf;
 use clap::{Subcommand, ValueEnum};
 use rekind_core::{Error, KubernetesVersion, Result};
 
+use super::get::Credentials;
 use crate::app::App;
 use crate::args::{ConfigFlags, KubeconfigFlag, NameFlag};
 
 #[derive(Subcommand)]
 pub(crate) enum Export {
+    /// Validate a config, and print it with each node's kubeadm documents; needs no engine
+    Config {
+        #[command(flatten)]
+        config: ConfigFlags,
+        /// The version of every node, such as v1.36.1, instead of that in its image's tag
+        #[arg(long, value_name = "VERSION")]
+        kubernetes_version: Option<String>,
+        /// The format
+        #[arg(short, long, value_name = "FORMAT", default_value = "yaml")]
+        output: Format,
+    },
+    /// Put a cluster into the kubeconfig, as its current context
+    Kubeconfig {
+        #[command(flatten)]
+        wanted: Credentials,
+        #[command(flatten)]
+        kubeconfig: KubeconfigFlag,
+    },
     /// Write a cluster's logs to a directory, and print its path
     Logs {
         /// Where to; by default a new temporary directory
@@ -17,9 +36,33 @@ pub(crate) enum Export {
     },
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum Format {
+    Yaml,
+    Json,
+}
+
 impl Export {
     pub(crate) async fn run(self, app: &App) -> Result<()> {
         match self {
+            Self::Config { config, kubernetes_version, output } => {
+                let version = kubernetes_version.filter(|version| !version.is_empty());
+                let version = version.map(|it| it.parse::<KubernetesVersion>()).transpose()?;
+                let config = config.load(app).await?;
+                let described =
+                    rekind_core::describe(&config, version.as_ref(), &app.terminal.reporter())?;
+                match output {
+                    Format::Yaml => app.terminal.print(rekind_core::to_yaml(&described)?),
+                    Format::Json => app.terminal.print(format!("{described:#}\n")),
+                }
+            }
+            Self::Kubeconfig { wanted, kubeconfig } => {
+                let kubeconfigs = kubeconfig.locate()?;
+                let entry = wanted.fetch(app).await?;
+                kubeconfigs.merge(&entry).await?;
+                app.terminal.say(format_args!("Set kubectl context to {:?}", entry.context()));
+                Ok(())
+            }
             Self::Logs { directory, name } => logs(app, &name.get(), directory).await,
         }
     }

@@ -1,5 +1,6 @@
-use clap::Subcommand;
+use clap::{Args, Subcommand};
 use rekind_core::Result;
+use rekind_core::kubeconfig::Entry;
 use rekind_core::plugin::ProviderStatus;
 
 use crate::app::App;
@@ -9,6 +10,8 @@ use crate::args::NameFlag;
 pub(crate) enum Get {
     /// List clusters by name
     Clusters,
+    /// Print a cluster's kubeconfig
+    Kubeconfig(Credentials),
     /// List a cluster's containers by name
     Nodes {
         #[command(flatten)]
@@ -21,6 +24,23 @@ pub(crate) enum Get {
     Providers,
 }
 
+/// Which kubeconfig is meant.
+#[derive(Args)]
+pub(crate) struct Credentials {
+    #[command(flatten)]
+    name: NameFlag,
+    /// Use the address that other containers reach, not the host's
+    #[arg(long)]
+    internal: bool,
+}
+
+impl Credentials {
+    pub(super) async fn fetch(&self, app: &App) -> Result<Entry> {
+        let missing = "could not locate any control plane nodes for cluster named";
+        app.cluster(&self.name.get(), missing).await?.kubeconfig(self.internal).await
+    }
+}
+
 impl Get {
     pub(crate) async fn run(self, app: &App) -> Result<()> {
         match self {
@@ -29,6 +49,9 @@ impl Get {
                 let mut names: Vec<_> = clusters.iter().map(|cluster| cluster.name()).collect();
                 names.dedup();
                 list(app, &names, "No kind clusters found.")
+            }
+            Self::Kubeconfig(wanted) => {
+                app.terminal.print_lines([wanted.fetch(app).await?.to_yaml()?])
             }
             Self::Nodes { name, all_clusters } => {
                 nodes(app, (!all_clusters).then(|| name.get())).await

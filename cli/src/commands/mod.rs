@@ -3,6 +3,8 @@
 mod build;
 mod check;
 mod completion;
+mod create;
+mod delete;
 mod export;
 mod get;
 mod load;
@@ -24,6 +26,12 @@ pub(crate) enum Command {
     /// Print a shell's completion script
     #[command(subcommand)]
     Completion(completion::Completion),
+    /// Create a cluster
+    #[command(subcommand)]
+    Create(create::Create),
+    /// Delete one cluster or several
+    #[command(subcommand)]
+    Delete(delete::Delete),
     /// Export a kubeconfig, logs or a config
     #[command(subcommand)]
     Export(export::Export),
@@ -39,7 +47,7 @@ pub(crate) enum Command {
 
 impl Command {
     pub(crate) fn wants_timings(&self) -> bool {
-        false
+        matches!(self, Self::Create(create) if create.wants_timings())
     }
 
     /// A command that has something to clean up watches for signals itself.
@@ -49,6 +57,8 @@ impl Command {
             Self::Build(command) => command.run(app).await,
             Self::Check(command) => command.run(app).await,
             Self::Completion(command) => command.run(app),
+            Self::Create(command) => command.run(app).await,
+            Self::Delete(command) => interrupt.cancels(command.run(app)).await,
             Self::Export(command) => interrupt.cancels(command.run(app)).await,
             Self::Get(command) => interrupt.cancels(command.run(app)).await,
             Self::Load(command) => interrupt.cancels(command.run(app)).await,

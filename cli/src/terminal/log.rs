@@ -10,7 +10,8 @@ use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use super::Terminal;
 use super::timings::Timings;
 
-const HTTP_LIBRARIES: [&str; 6] = ["bollard", "containers_api", "h2", "hyper", "podman_api", "reqwest"];
+const HTTP_LIBRARIES: [&str; 6] =
+    ["bollard", "containers_api", "h2", "hyper", "podman_api", "reqwest"];
 
 impl Terminal {
     /// Shows tracing events as the verbosity asks, and if `timed` collects spans.
@@ -53,7 +54,9 @@ impl<S: Subscriber> Layer<S> for Log {
         event.record(&mut |field: &Field, value: &dyn fmt::Debug| match field.name() {
             "message" => text += &format!(" {value:?}"),
             // A provider library's events come through core, with their target in this field.
-            "from" if origin == "core::plugin::log" => origin = format!("{value:?}").trim_matches('"').into(),
+            "from" if origin == "core::plugin::log" => {
+                origin = format!("{value:?}").trim_matches('"').into()
+            }
             name => text += &format!(" {name}={value:?}"),
         });
         if !HTTP_LIBRARIES.iter().any(|library| origin.starts_with(library)) {
