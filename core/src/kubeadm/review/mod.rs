@@ -1,5 +1,6 @@
 //! Everything that can be said about a cluster's kubeadm documents before a node exists.
 
+mod fields;
 mod outcome;
 mod patches;
 mod versions;

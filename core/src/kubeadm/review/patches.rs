@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{Findings, Node, Remark};
+use super::{Findings, Node, Remark, fields};
 use crate::config::{Config, ProxyMode};
 use crate::kubeadm::merge::{CERT_SANS, special_fields};
 use crate::kubeadm::patch::{Body, Patch};
@@ -94,9 +94,10 @@ impl Scope<'_> {
         }
         let hint = match (&patch.body, in_use.split_once('/')) {
             (Body::Json(_), Some((group, version))) => format!(
-                "write `group: {group}` and `version: {version}`, or leave both out to fit every version"
+                "leave `group` and `version` out to fit every version, or write `group: {group}` \
+                 and `version: {version}`"
             ),
-            _ => format!("write `apiVersion: {in_use}`, or leave it out to fit every version"),
+            _ => format!("leave `apiVersion` out to fit every version, or write it for {in_use}"),
         };
         findings.warn(&patch.origin, message, hint);
     }
@@ -139,8 +140,14 @@ fn check_contents(patch: &Patch, kind: Kind, api: Api, findings: &mut Findings) 
             );
         }
     }
-    let Body::Merge(fields) = &patch.body else { return };
-    for (path, value) in special_fields(fields) {
+    let Body::Merge(changes) = &patch.body else { return };
+    for (field, hint) in fields::unknown(changes, kind, api) {
+        warn(
+            format!("kubeadm ignores {field:?}, which {} {api} does not have", kind.name()),
+            &hint,
+        );
+    }
+    for (path, value) in special_fields(changes) {
         let flags = args::entries(value);
         let names: BTreeSet<_> = flags.iter().map(|(name, _)| name).collect();
         match value {

@@ -128,6 +128,19 @@ fn what_a_merge_leaves_out_is_reported() {
 }
 
 #[test]
+fn fields_that_kubeadm_ignores_are_reported() {
+    let misplaced = patched_by(&["kind: InitConfiguration\nkubeletExtraArgs: {v: 2}"]);
+    assert_says(&misplaced, &[V1BETA3], &["ignores \"kubeletExtraArgs\"", "nodeRegistration"]);
+    for (patch, has_it, lacks_it) in [
+        ("kind: ClusterConfiguration\napiServer: {timeoutForControlPlane: 9m}", V1BETA3, V1BETA4),
+        ("kind: InitConfiguration\nmetadata: {name: config}\ntimeouts: {}", V1BETA4, V1BETA3),
+    ] {
+        assert_says(&patched_by(&[patch]), &[has_it], &[]);
+        assert_says(&patched_by(&[patch]), &[lacks_it], &["kubeadm ignores"]);
+    }
+}
+
+#[test]
 fn replacing_what_the_config_gave_is_reported() {
     let gates = config(
         "featureGates: {A: true, B: true}\n\
