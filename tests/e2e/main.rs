@@ -3,5 +3,6 @@
 //! Those in the module `vm` need the virtual machine, and all others the sandbox.
 
 mod build;
+mod differential;
 mod harness;
 mod load;
