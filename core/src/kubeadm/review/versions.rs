@@ -36,7 +36,7 @@ pub(super) fn check(
                 ),
                 format!("v1beta4 needs Kubernetes 1.{V1BETA4_SINCE} or later"),
             ),
-            ..=NEWEST_KNOWN => {}
+            minor if minor <= NEWEST_KNOWN => {}
             _ => findings.add(
                 name,
                 Remark::Note(format!(
