@@ -42,17 +42,11 @@ impl Api {
         self.persist(Method::GET, "/readyz", "", Bytes::new()).await.map(drop)
     }
 
-    /// Makes the object at `path`, or sets these of its fields.
-    pub(crate) async fn apply(&self, path: &str, object: &Value) -> Result<()> {
-        let path = format!("{path}?fieldManager=rekind&force=true");
-        self.patch(&path, "application/apply-patch+yaml", object).await
-    }
-
-    /// Adds an object to a collection, unless it has one of that name.
-    pub(crate) async fn create(&self, collection: &str, object: &Value) -> Result<()> {
-        let response =
-            self.persist(Method::POST, collection, "application/json", object.to_string().into());
-        expect(response.await?, &[StatusCode::CONFLICT], collection).await.map(drop)
+    /// Adds an object to a collection. Says whether it did, or one of that name was there.
+    pub(crate) async fn create(&self, collection: &str, object: &Value) -> Result<bool> {
+        let body = object.to_string().into();
+        let response = self.persist(Method::POST, collection, "application/json", body).await?;
+        Ok(expect(response, &[StatusCode::CONFLICT], collection).await?.status().is_success())
     }
 
     pub(crate) async fn patch(&self, path: &str, kind: &str, patch: &Value) -> Result<()> {

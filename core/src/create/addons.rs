@@ -8,16 +8,14 @@ use super::Creation;
 use crate::Result;
 use crate::api::Api;
 use crate::error::Context;
-use crate::plan::Plan;
+use crate::plan::{NodePlan, Plan};
 
 const COREDNS: &str = "/apis/apps/v1/namespaces/kube-system/deployments";
 
 /// Registers the nodes, and makes what a first pod needs and the controller manager would be late with.
 #[instrument(name = "first objects", skip_all)]
 pub(super) async fn seed(api: &Api, plan: &Plan, authority: &str) -> Result<()> {
-    let nodes = try_join_all(plan.nodes().map(|node| async {
-        api.apply(&format!("/api/v1/nodes/{}", node.name), &node.object).await
-    }));
+    let nodes = try_join_all(plan.nodes().map(|node| register(api, node)));
     let account = json!({ "metadata": { "name": "default" } });
     let trust =
         json!({ "metadata": { "name": "kube-root-ca.crt" }, "data": { "ca.crt": authority } });
@@ -34,6 +32,18 @@ pub(super) async fn seed(api: &Api, plan: &Plan, authority: &str) -> Result<()> 
         api.create("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", &administrators),
     )?;
     Ok(())
+}
+
+async fn register(api: &Api, node: &NodePlan) -> Result<()> {
+    // Until it has reported its own, the kubelet admits even static pods against this capacity.
+    let ample = json!({ "cpu": "1k", "memory": "1Pi", "ephemeral-storage": "1Pi", "pods": "1k" });
+    let mut object = node.object.clone();
+    object["status"] = json!({ "capacity": ample, "allocatable": ample });
+    if api.create("/api/v1/nodes", &object).await? {
+        return Ok(());
+    }
+    let path = format!("/api/v1/nodes/{}", node.name);
+    api.patch(&path, "application/merge-patch+json", &node.object).await
 }
 
 /// CoreDNS fails its first readiness probe by a moment, and the next comes ten seconds later.
