@@ -3,7 +3,7 @@
 use std::io::{Seek, Write};
 use std::time::Duration;
 
-use rekind_plugin_api::message::{Commit, ContainerSpec, Containers, Filter, Stop};
+use rekind_plugin_api::message::{Commit, ContainerSpec, Containers, Filter, State, Stop};
 use rekind_plugin_api::process::Process;
 use rekind_plugin_api::support::image::Name;
 use rekind_plugin_api::support::ports;
@@ -13,8 +13,8 @@ use serde_json::json;
 use crate::diagnostics::classify;
 use crate::machine::Machine;
 use crate::program::{CHANGE_LIMIT, Program, TRANSFER_LIMIT};
-use crate::record;
-use crate::settings::{RESTART_POLICY, Settings, settings};
+use crate::settings::{Settings, settings};
+use crate::{record, restart};
 
 pub(crate) async fn create(
     program: &Program,
@@ -47,17 +47,23 @@ pub(crate) async fn create(
     }
 }
 
-pub(crate) async fn start(program: &Program, name: &str) -> Result<()> {
-    program.run(&["start", "--", name]).await.map_err(ports::explain)
+pub(crate) async fn start(
+    program: &Program,
+    machine: &Machine,
+    name: &str,
+    events: &Events,
+) -> Result<()> {
+    let record = record::one(program, name).await?;
+    if record.state() == State::Running {
+        return Ok(());
+    }
+    restart::before_start(program, &record).await?;
+    program.run(&["start", "--", name]).await.map_err(ports::explain)?;
+    restart::after_start(program, machine, &record, events).await
 }
 
-pub(crate) async fn stop(program: &Program, stop: &Stop, events: &Events) -> Result<()> {
-    let record = record::one(program, &stop.name).await?;
-    let policy = record.label("containerd.io/restart.policy");
-    if !["", "no", RESTART_POLICY].contains(&policy) {
-        program.run(&["update", "--restart", RESTART_POLICY, "--", &stop.name]).await?;
-        events.quirk("restart-policy", format!("{policy} would start it again within seconds"));
-    }
+pub(crate) async fn stop(program: &Program, stop: &Stop) -> Result<()> {
+    restart::before_stop(program, &record::one(program, &stop.name).await?).await?;
     let command =
         program.command(&["stop", "--time", &stop.grace_seconds.to_string(), "--", &stop.name]);
     let limit = CHANGE_LIMIT + Duration::from_secs(stop.grace_seconds.into());
@@ -67,7 +73,7 @@ pub(crate) async fn stop(program: &Program, stop: &Stop, events: &Events) -> Res
 pub(crate) async fn remove(program: &Program, name: &str) -> Result<()> {
     // containerd may start it again between the kill and the removal, leaving it half removed.
     // A container too broken to be updated must still go.
-    if let Err(error) = program.run(&["update", "--restart", "no", "--", name]).await
+    if let Err(error) = restart::lift(program, name).await
         && matches!(error.kind, ErrorKind::NotFound | ErrorKind::Unavailable)
     {
         return Err(error);

@@ -8,6 +8,7 @@ mod machine;
 mod network;
 mod program;
 mod record;
+mod restart;
 mod settings;
 #[cfg(all(test, unix))]
 mod tests;
@@ -91,12 +92,13 @@ impl Provider for Nerdctl {
         container::create(&self.program, self.machine().await?, spec, &call.events).await.map(empty)
     }
 
-    async fn start_container(&self, container: Named, _: Call) -> Result<Empty> {
-        container::start(&self.program, &container.name).await.map(empty)
+    async fn start_container(&self, container: Named, call: Call) -> Result<Empty> {
+        let machine = self.machine().await?;
+        container::start(&self.program, machine, &container.name, &call.events).await.map(empty)
     }
 
-    async fn stop_container(&self, stop: Stop, call: Call) -> Result<Empty> {
-        container::stop(&self.program, &stop, &call.events).await.map(empty)
+    async fn stop_container(&self, stop: Stop, _: Call) -> Result<Empty> {
+        container::stop(&self.program, &stop).await.map(empty)
     }
 
     async fn remove_container(&self, container: Named, _: Call) -> Result<Empty> {

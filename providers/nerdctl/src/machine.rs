@@ -18,6 +18,8 @@ pub(crate) struct Machine {
     pub lacks_fuse: bool,
     pub lacks_ipv6: bool,
     pub needs_system_path: bool,
+    /// Whether containerd can restart a container that has a terminal.
+    pub restarts_terminals: bool,
     /// The block device that a node must see, and the name under which it is mounted.
     pub device: Option<(String, String)>,
 }
@@ -48,8 +50,10 @@ impl Machine {
             report_file: Some("docker-info.txt".into()),
             ..EngineInfo::default()
         };
+        let restarts_terminals =
+            !text(&reply["ServerVersion"]).trim_start_matches('v').starts_with("1.");
         if !local {
-            return Ok(Self { info, ..Self::default() });
+            return Ok(Self { info, restarts_terminals, ..Self::default() });
         }
         let backing = data_root(info.rootless).and_then(|root| Backing::of(&root));
         Ok(Self {
@@ -58,6 +62,7 @@ impl Machine {
             lacks_ipv6: lacks_ipv6(info.rootless),
             needs_system_path: program.needs_system_path(),
             device: backing.and_then(|it| Some((it.needed_device()?.to_str()?.into(), it.source))),
+            restarts_terminals,
             info,
         })
     }

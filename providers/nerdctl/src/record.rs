@@ -49,14 +49,13 @@ impl Record {
         let labels = self.0["Labels"].as_object().into_iter().flatten();
         let labels: BTreeMap<_, _> =
             labels.map(|(key, it)| (key.clone(), text(it).into())).collect();
-        Container { name: self.label("nerdctl/name").into(), labels, state: self.state() }
+        Container { name: self.name().into(), labels, state: self.state() }
     }
 
     pub(crate) fn details(self) -> ContainerDetails {
         let state = self.state();
         if state == State::Stopped {
-            let code = self.0["Process"]["Status"]["ExitStatus"].as_i64();
-            let exit_code = code.and_then(|code| code.try_into().ok());
+            let exit_code = self.exit_code();
             return ContainerDetails {
                 state,
                 exit_code,
@@ -76,7 +75,15 @@ impl Record {
         [ipv4.map(Into::into), ipv6.map(Into::into)].into_iter().chain(asked).flatten().collect()
     }
 
-    fn state(&self) -> State {
+    pub(crate) fn name(&self) -> &str {
+        self.label("nerdctl/name")
+    }
+
+    pub(crate) fn exit_code(&self) -> Option<i32> {
+        self.0["Process"]["Status"]["ExitStatus"].as_i64()?.try_into().ok()
+    }
+
+    pub(crate) fn state(&self) -> State {
         // It has no process before its first start, and after a reboot.
         match text(&self.0["Process"]["Status"]["Status"]) {
             "running" => State::Running,

@@ -6,10 +6,8 @@ use rekind_plugin_api::message::{ContainerSpec, Mount, Port, Propagation};
 use rekind_plugin_api::{Error, ErrorKind, Result};
 
 use crate::machine::Machine;
+use crate::restart;
 
-/// The only policy under which containerd starts a container after a reboot and leaves a stopped
-/// one alone. `on-failure` does neither.
-pub(crate) const RESTART_POLICY: &str = "unless-stopped";
 const MODULES: &str = "/lib/modules";
 
 #[derive(Debug, Default)]
@@ -43,7 +41,7 @@ pub(crate) fn settings(spec: &ContainerSpec, machine: &Machine) -> Result<Settin
         place.ipv6.iter().for_each(|address| it.set("ip6", address));
     }
     if spec.restart {
-        it.set("restart", RESTART_POLICY);
+        it.set("restart", restart::AT_CREATION);
     }
     if spec.system {
         it.system(spec, machine)?;
@@ -156,7 +154,7 @@ mod tests {
     #[test]
     fn an_ordinary_machine_needs_no_quirk() {
         let (options, quirks) = node(|_| {});
-        for wanted in ["--privileged=true", "--restart=unless-stopped", "/lib/modules:ro"] {
+        for wanted in ["--privileged=true", "--restart=on-failure:1", "/lib/modules:ro"] {
             assert!(options.contains(wanted), "{options}");
         }
         assert_eq!(quirks, [""; 0]);

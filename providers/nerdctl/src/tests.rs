@@ -91,17 +91,26 @@ async fn an_image_that_was_pulled_by_tag_is_found_by_its_digest() {
     assert!(fake.file("calls").ends_with("-- sha256:12\n"));
 }
 
-#[tokio::test]
-async fn a_policy_that_would_undo_a_stop_or_a_removal_is_changed_first() {
-    let cases =
-        r#"container*) echo '{"Labels": {"containerd.io/restart.policy": "on-failure:1"}}' ;;"#;
-    let fake = Fake::new(cases, Machine::default());
+/// What is run to start, stop and remove a stopped container that has `policy`.
+async fn life(policy: &str, restarts_terminals: bool) -> Vec<String> {
+    let labels = serde_json::json!({"nerdctl/name": "a", "containerd.io/restart.policy": policy});
+    let cases = format!("container*) echo '{{\"Labels\": {labels}}}' ;;");
+    let fake = Fake::new(&cases, Machine { restarts_terminals, ..Machine::default() });
+    fake.nerdctl.start_container("a".into(), Call::default()).await.unwrap();
     let stop = Stop { name: "a".into(), grace_seconds: 3 };
     fake.nerdctl.stop_container(stop, Call::default()).await.unwrap();
     fake.nerdctl.remove_container("a".into(), Call::default()).await.unwrap();
-    let wanted = "update --restart unless-stopped -- a\nstop --time 3 -- a\n\
-                  update --restart no -- a\nrm --force --volumes -- a\n";
-    assert!(fake.file("calls").ends_with(wanted), "{}", fake.file("calls"));
+    let calls = fake.file("calls").replace("update --restart ", "");
+    let words = calls.lines().filter_map(|call| call.split(' ').next());
+    words.filter(|word| *word != "container").map(Into::into).collect()
+}
+
+#[tokio::test]
+async fn no_restart_policy_is_in_force_when_it_would_interfere() {
+    let promoted = ["no", "start", "unless-stopped", "stop", "no", "rm"];
+    assert_eq!(life("unless-stopped", true).await, promoted);
+    assert_eq!(life("on-failure:1", false).await, ["start", "no", "stop", "no", "rm"]);
+    assert_eq!(life("", true).await, ["start", "stop", "no", "rm"]);
 }
 
 #[tokio::test]
