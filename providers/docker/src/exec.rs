@@ -38,10 +38,11 @@ impl Daemon {
         };
         let last = tokio::select! {
             last = receive(frames, call.output, call.errors) => last?,
-            error = feed(call.input, &mut input) => return Err(error),
+            error = feed(call.input, &mut input, self.settle(&id)) => return Err(error),
         };
 
-        match self.outcome(&id).await? {
+        // The streams can end a moment before the daemon has recorded the status.
+        match self.state_when(&id, |state| state.running != Some(true)).await? {
             ExecInspectResponse { running: Some(true), .. } => {
                 Err(Error::other("the connection to Docker was cut off while the command ran"))
             }
@@ -57,13 +58,23 @@ impl Daemon {
         }
     }
 
-    /// The streams can end a moment before the daemon has recorded the status.
-    async fn outcome(&self, id: &str) -> Result<ExecInspectResponse> {
+    /// Waits until the command has been running for a moment.
+    async fn settle(&self, id: &str) {
+        let _ = self.state_when(id, |state| state.pid > Some(0)).await;
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+
+    /// The command's state once it is as `wanted`, or after two seconds.
+    async fn state_when(
+        &self,
+        id: &str,
+        wanted: fn(&ExecInspectResponse) -> bool,
+    ) -> Result<ExecInspectResponse> {
         let mut pause = Duration::from_millis(2);
         loop {
-            let outcome = self.api.inspect_exec(id).await.map_err(translate)?;
-            if outcome.running != Some(true) || pause > Duration::from_secs(1) {
-                return Ok(outcome);
+            let state = self.api.inspect_exec(id).await.map_err(translate)?;
+            if wanted(&state) || pause > Duration::from_secs(1) {
+                return Ok(state);
             }
             tokio::time::sleep(pause).await;
             pause *= 2;
@@ -72,15 +83,26 @@ impl Daemon {
 }
 
 /// Passes the input on, and returns only if it cannot be read.
-async fn feed(input: Option<Input>, command: &mut Pin<Box<dyn AsyncWrite + Send>>) -> Error {
+async fn feed(
+    input: Option<Input>,
+    command: &mut Pin<Box<dyn AsyncWrite + Send>>,
+    settled: impl Future<Output = ()>,
+) -> Error {
     let copy = async {
         let Some(input) = input else { return Ok(()) };
         let (mut input, mut chunk) = (input.into_async()?, vec![0; CHUNK_BYTES]);
+        let mut empty = true;
         // A write fails when the command has ended, which its output will show.
         while let count @ 1.. = input.read(&mut chunk).await? {
+            empty = false;
             if command.write_all(&chunk[..count]).await.is_err() || command.flush().await.is_err() {
                 break;
             }
+        }
+        // With nothing to write, Docker can close the command's FIFO before the runtime has opened
+        // it, and the command would never see the end.
+        if empty {
+            settled.await;
         }
         let _ = command.shutdown().await;
         Ok(())

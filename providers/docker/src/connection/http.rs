@@ -9,7 +9,7 @@ use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use hyper::client::conn::http1;
 use hyper::header::{HOST, HeaderValue};
-use hyper::{HeaderMap, Request, Response};
+use hyper::{HeaderMap, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use rekind_plugin_api::{Error, ErrorKind, Result};
 use serde_json::Value;
@@ -128,8 +128,12 @@ impl Http {
         self.idle.lock().unwrap_or_else(PoisonError::into_inner).pop()
     }
 
-    /// Puts `connection` back among the idle ones once `response` has been read.
+    /// Puts `connection` back among the idle ones once `response` has been read, unless it
+    /// now carries a command's streams.
     fn keep(&self, mut connection: Connection, response: Response<Incoming>) -> Response<Incoming> {
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            return response;
+        }
         let idle = Arc::clone(&self.idle);
         tokio::spawn(async move {
             if connection.ready().await.is_ok() {
