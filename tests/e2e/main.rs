@@ -6,3 +6,4 @@ mod build;
 mod differential;
 mod harness;
 mod load;
+mod providers;
