@@ -47,21 +47,43 @@ pub fn parse(key: &str, host_address: &str, host_port: &str) -> Option<Port> {
 }
 
 /// Adds a hint to the failure of a container's start, if a port was the cause.
-pub fn explain(error: Error) -> Error {
+pub fn explain(mut error: Error) -> Error {
     let text = error.to_string();
     let says = |words: &[&str]| words.iter().any(|word| text.contains(word));
-    if says(&["privileged port", "bind: permission denied"]) {
-        error.with_hint(
-            "a rootless engine cannot publish ports below 1024: use a higher hostPort, \
-             or run `sudo sysctl net.ipv4.ip_unprivileged_port_start=80`",
-        )
-    } else if says(&["port is already allocated", "address already in use", "are not available"]) {
-        error.with_hint("stop what listens on that port, or choose another hostPort")
+    let hint = if says(&["already allocated", "address already in use", "are not available"]) {
+        busy_port_hint(&text)
     } else if says(&["cannot assign requested address"]) {
-        error.with_hint("choose a listenAddress that the engine's machine has")
+        Some("publish ports on an address that the engine's machine has".into())
     } else {
-        error
-    }
+        low_port_hint(&text)
+    };
+    error.hint = hint.or(error.hint);
+    error
+}
+
+/// The remedy for a port that only root may listen on, if `message` names one.
+pub fn low_port_hint(message: &str) -> Option<String> {
+    let port = port_after(message, "privileged port ")?;
+    Some(format!(
+        "use a host port from 1024 up, or run `sudo sysctl net.ipv4.ip_unprivileged_port_start={port}`"
+    ))
+}
+
+/// The remedy for the busy port that `message` names.
+pub fn busy_port_hint(message: &str) -> Option<String> {
+    let bound = message
+        .split_once(": bind")
+        .or(message.split_once(" failed: port is"))
+        .and_then(|(listen, _)| listen.rsplit_once(':'));
+    let port = bound.and_then(|(_, port)| port.parse().ok()).or(port_after(message, "port "))?;
+    Some(format!("use another host port, or stop what `ss -lntup 'sport = :{port}'` shows"))
+}
+
+fn port_after(message: &str, marker: &str) -> Option<u16> {
+    message
+        .split(marker)
+        .skip(1)
+        .find_map(|rest| rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok())
 }
 
 #[cfg(test)]
@@ -92,7 +114,8 @@ mod tests {
     fn low_and_busy_ports_get_their_remedies() {
         let hint = |text| explain(Error::other(text)).hint.unwrap_or_default();
         assert!(hint("cannot expose privileged port 80").contains("ip_unprivileged_port_start"));
-        assert!(hint("listen tcp :80: bind: address already in use").contains("another hostPort"));
+        assert!(hint("listen tcp :80: bind: address already in use").contains(":80'"));
+        assert!(hint("Bind for [::1]:81 failed: port is already allocated").contains(":81'"));
         assert_eq!(hint("no space left on device"), "");
     }
 }

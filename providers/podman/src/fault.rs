@@ -5,6 +5,7 @@
 use rekind_plugin_api::ErrorKind::{
     AlreadyExists, Invalid, NotFound, Other, PermissionDenied, Unavailable,
 };
+use rekind_plugin_api::support::ports::{busy_port_hint, low_port_hint};
 use rekind_plugin_api::{Error, ErrorKind};
 use serde::Deserialize;
 
@@ -100,26 +101,6 @@ pub(crate) const SUBORDINATE_IDS_HINT: &str = "give the user subordinate IDs tha
 
 const IPV6_HINT: &str = "run `sudo sysctl net.ipv6.conf.all.disable_ipv6=0` on Podman's machine, \
     or make the network anew without IPv6: `podman network rm NAME && podman network create NAME`";
-
-fn low_port_hint(message: &str) -> Option<String> {
-    let port = port_after(message, "privileged port ")?;
-    Some(format!(
-        "use a host port from 1024 up, or run `sudo sysctl net.ipv4.ip_unprivileged_port_start={port}`"
-    ))
-}
-
-fn busy_port_hint(message: &str) -> Option<String> {
-    let bound = message.split_once(": bind").and_then(|(listen, _)| listen.rsplit_once(':'));
-    let port = bound.and_then(|(_, port)| port.parse().ok()).or(port_after(message, "port "))?;
-    Some(format!("use another host port, or stop what `ss -lntup 'sport = :{port}'` shows"))
-}
-
-fn port_after(message: &str, marker: &str) -> Option<u16> {
-    message
-        .split(marker)
-        .skip(1)
-        .find_map(|rest| rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok())
-}
 
 fn mount_source_hint(message: &str) -> Option<String> {
     let path = missing_mount_source(message)?.replace('\'', r"'\''");
