@@ -7,11 +7,13 @@ mod error;
 mod exec;
 mod image;
 mod machine;
-#[cfg(all(test, unix))]
+#[cfg(test)]
+#[cfg(unix)]
 mod mock;
 mod network;
 mod settings;
-#[cfg(all(test, unix))]
+#[cfg(test)]
+#[cfg(unix)]
 mod tests;
 
 use rekind_plugin_api::message::*;

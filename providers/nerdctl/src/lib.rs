@@ -10,7 +10,8 @@ mod program;
 mod record;
 mod restart;
 mod settings;
-#[cfg(all(test, unix))]
+#[cfg(test)]
+#[cfg(unix)]
 mod tests;
 
 use rekind_plugin_api::message::*;
