@@ -102,15 +102,22 @@ fn init_document(member: &Member, index: usize) -> Value {
 
 fn bring_up_config(members: &[Member], member: &Member, init: &Value) -> Result<String> {
     let Documents { api, cluster, kubelet, .. } = &member.documents;
-    let mut cluster = cluster.clone();
+    let (mut cluster, mut kubelet) = (cluster.clone(), kubelet.clone());
     tuning::quick_keys(&mut cluster, *api);
+    if !member.is_control_plane() {
+        // Where kubeadm finds an authority without its key, it demands a control plane's certificates.
+        *child(&mut cluster, "certificatesDir") = "/kind/rekind/no-certificates".into();
+        let authority = format!("{}/ca.crt", pki_directory(&member.documents));
+        let x509 = child(child(&mut kubelet, "authentication"), "x509");
+        tuning::set_default(x509, "clientCAFile", authority.into());
+    }
     // etcd's members all start at once, rather than joining one by one.
     let peers: Vec<_> = members.iter().enumerate().filter_map(etcd_peer).collect();
     if peers.len() > 1 && cluster["etcd"]["external"].is_null() {
         let local = child(child(&mut cluster, "etcd"), "local");
         args::set_default(local, *api, "extraArgs", "initial-cluster", &peers.join(","));
     }
-    let documents = [&cluster, init, kubelet].map(yaml::to_string);
+    let documents = [&cluster, init, &kubelet].map(yaml::to_string);
     Ok(documents.into_iter().collect::<Result<Vec<_>>>()?.join("---\n"))
 }
 

@@ -75,7 +75,7 @@ fn set(parent: &mut Value, key: &str, value: Value) {
     *child(parent, key) = value;
 }
 
-fn set_default(parent: &mut Value, key: &str, value: Value) {
+pub(super) fn set_default(parent: &mut Value, key: &str, value: Value) {
     if parent[key].is_null() {
         set(parent, key, value);
     }
