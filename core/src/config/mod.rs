@@ -24,6 +24,7 @@ use std::path::Path;
 
 pub use model::Config;
 pub(crate) use model::*;
+pub(crate) use mounts::components;
 
 use self::field::Field;
 use self::findings::Findings;

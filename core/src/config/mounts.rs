@@ -22,7 +22,7 @@ pub(super) fn read(list: &Field) -> Vec<Mount> {
             relabel: relabel.boolean().unwrap_or_default(),
             propagation: propagation.keyword("unknown MountPropagation").unwrap_or_default(),
         };
-        let target = clean(&mount.target);
+        let target = components(&mount.target);
         if !mount.target.starts_with('/') || target.is_empty() {
             container_path.fault(format!(
                 "invalid containerPath \"{}\"; use an absolute path other than /",
@@ -78,7 +78,7 @@ fn source(field: &Field) -> String {
 }
 
 /// The components of a Linux path, with `.` and `..` worked out.
-fn clean(path: &str) -> Vec<String> {
+pub(crate) fn components(path: &str) -> Vec<String> {
     let mut components = Vec::new();
     for component in path.split('/') {
         match component {

@@ -10,7 +10,7 @@ use rekind_plugin_api::message::{
 
 use super::{API_PORT, addresses, load_balancer, proxy};
 use crate::cluster::labels;
-use crate::config::{Config, HostPort, IpFamily, NodeConfig, PortMapping, Role};
+use crate::config::{Config, HostPort, IpFamily, NodeConfig, PortMapping, Role, components};
 use crate::node::awaiting_delivery;
 use crate::{Error, Reporter, Result};
 
@@ -97,17 +97,20 @@ fn common(config: &Config, site: &Site, reporter: &Reporter) -> ContainerSpec {
 
 fn node_spec(node: &NodeConfig, site: &Site, common: ContainerSpec) -> Result<ContainerSpec> {
     let (image_name, image) = site.image(&node.image)?;
+    let targets: Vec<_> = node.mounts.iter().map(|mount| components(&mount.target)).collect();
+    // An engine refuses two mounts at one place, so the user's takes the place of ours.
+    let is_free = |ours: &str| !targets.contains(&components(ours));
     // A mount below /var must find the image's directories and links there, such as /var/run.
-    let mounts_in_var =
-        node.mounts.iter().any(|mount| mount.target.trim_start_matches('/').starts_with("var/"));
+    let may_be_empty = !targets.iter().any(|target| target.starts_with(&["var".into()]));
+    let var = is_free("/var").then(|| Volume { target: "/var".into(), may_be_empty });
     let mut spec = ContainerSpec {
         name: node.name.clone(),
         image: image_name.clone(),
         command: awaiting_delivery(&init_command(image)),
         system: true,
-        tmpfs: vec!["/tmp".into(), "/run".into()],
+        tmpfs: ["/tmp", "/run"].into_iter().filter(|ours| is_free(ours)).map(Into::into).collect(),
         // Pods' overlay mounts cannot lie on the container's own overlay.
-        volumes: vec![Volume { target: "/var".into(), may_be_empty: !mounts_in_var }],
+        volumes: Vec::from_iter(var),
         mounts: node.mounts.clone(),
         ..common
     };
