@@ -14,6 +14,8 @@ use crate::{Error, Result};
 
 /// kindnetd's own file, so that on a stock image it takes over without a second network.
 const CNI_CONFIG: &str = "/etc/cni/net.d/10-kindnet.conflist";
+/// The controller manager divides a pod subnet into no more than this.
+const MAX_NODE_SUBNETS: usize = 1 << 16;
 
 pub(super) struct PodNetwork {
     /// For each member, a subnet of each family. Empty where patches leave that to someone else.
@@ -28,17 +30,24 @@ impl PodNetwork {
     pub(super) fn new(config: &Config, members: &[Member], facts: &Facts) -> Result<Self> {
         let cluster = &members[0].documents.cluster;
         let pod_subnets = subnets_at(cluster, "podSubnet")?;
+        let service_subnets = subnets_at(cluster, "serviceSubnet")?;
         let mut node_subnets = vec![Vec::new(); members.len()];
         if controller_flag(cluster, "allocate-node-cidrs") != Some("false") {
             for subnet in &pod_subnets {
-                let parts = split(cluster, subnet, members.len())?;
+                let parts = split(cluster, subnet, &service_subnets, members.len())?;
+                // Another CNI may hand out addresses in its own way.
+                if parts.len() < members.len() && config.networking.default_cni {
+                    return Err(too_small(subnet, parts.len(), members.len()));
+                }
                 node_subnets.iter_mut().zip(parts).for_each(|(subnets, part)| subnets.push(part));
             }
         }
+        // The API takes a node's subnets only once, so it gets those of every family or none.
+        node_subnets.iter_mut().filter(|own| own.len() < pod_subnets.len()).for_each(Vec::clear);
         Ok(Self {
             node_subnets,
             pod_subnets,
-            service_subnets: subnets_at(cluster, "serviceSubnet")?,
+            service_subnets,
             hosts: facts.fixed_addresses.then(|| hosts(config, members, facts)),
             default_cni: config.networking.default_cni,
         })
@@ -95,8 +104,8 @@ fn subnets_at(cluster: &Value, field: &str) -> Result<Vec<IpNet>> {
         .context(format!("networking.{field} is patched to {text:?}"))
 }
 
-/// The first `count` node subnets, of the size that the controller manager would give.
-fn split(cluster: &Value, subnet: &IpNet, count: usize) -> Result<Vec<IpNet>> {
+/// The first `count` node subnets that the controller manager would give, or all that there are.
+fn split(cluster: &Value, subnet: &IpNet, services: &[IpNet], count: usize) -> Result<Vec<IpNet>> {
     let (flag, default) = match subnet {
         IpNet::V4(_) => ("node-cidr-mask-size-ipv4", 24),
         IpNet::V6(_) => ("node-cidr-mask-size-ipv6", 64),
@@ -105,15 +114,15 @@ fn split(cluster: &Value, subnet: &IpNet, count: usize) -> Result<Vec<IpNet>> {
         controller_flag(cluster, flag).or_else(|| controller_flag(cluster, "node-cidr-mask-size"));
     let size =
         size.map_or(Ok(default), str::parse).context(format!("{flag} is no prefix length"))?;
-    let parts: Vec<_> = subnet.subnets(size).into_iter().flatten().take(count).collect();
-    if parts.len() < count {
-        let message = format!(
-            "the pod subnet {subnet} holds {} nodes at /{size} each, not {count}",
-            parts.len()
-        );
-        return Err(Error::new(message).with_hint("make networking.podSubnet larger"));
-    }
-    Ok(parts)
+    let is_apart =
+        |part: &IpNet| !services.iter().any(|other| other.contains(part) || part.contains(other));
+    let parts = subnet.subnets(size).into_iter().flatten().take(MAX_NODE_SUBNETS);
+    Ok(parts.filter(is_apart).take(count).collect())
+}
+
+fn too_small(subnet: &IpNet, room: usize, nodes: usize) -> Error {
+    Error::new(format!("the pod subnet {subnet} has room for {room} node(s), not {nodes}"))
+        .with_hint("make networking.podSubnet larger, and keep it apart from the service subnet")
 }
 
 /// With these in `/etc/hosts`, nodes find each other whether or not the engine serves DNS.
