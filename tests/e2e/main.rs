@@ -3,7 +3,13 @@
 //! Those in the module `vm` need the virtual machine, and all others the sandbox.
 
 mod build;
+mod checks;
 mod differential;
+mod failures;
 mod harness;
 mod load;
 mod providers;
+mod pull;
+mod three_nodes;
+mod topologies;
+mod with_kind;

@@ -14,7 +14,7 @@ impl Shell {
     /// Starts nginx on loopback. It serves the directory `www` of [`Server::files`], with
     /// `directives` for its `server` block, and writes `access.log` beside it.
     ///
-    /// With `tls`, its self-signed certificate is `server.crt`.
+    /// With `tls`, its self-signed certificate is `server.crt`, and it listens on `192.0.2.1` too.
     #[track_caller]
     pub fn web_server(&self, tls: bool, directives: &str) -> Server {
         let server = Server::new(self);
@@ -24,10 +24,12 @@ impl Shell {
             self.run(format!(
                 "cd {directory}
                 openssl req -x509 -newkey ed25519 -nodes -keyout server.key -out server.crt \
-                  -subj /CN=test -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
+                  -subj /CN=test -addext subjectAltName=IP:127.0.0.1,IP:192.0.2.1 \
+                  -addext basicConstraints=CA:FALSE"
             ));
             listen = format!(
-                "listen 127.0.0.1:{port} ssl; ssl_certificate server.crt; ssl_certificate_key server.key;"
+                "listen 127.0.0.1:{port} ssl; listen 192.0.2.1:{port} ssl;
+                ssl_certificate server.crt; ssl_certificate_key server.key;"
             );
         }
         let temporary = ["client_body", "fastcgi", "proxy", "scgi", "uwsgi"];

@@ -1,0 +1,72 @@
+//! What several tests ask of a cluster.
+
+use rekind_tests::{Cluster, Shell, testbed};
+use serde_json::json;
+
+pub(crate) const HEADER: &str = "kind: Cluster\napiVersion: kind.x-k8s.io/v1alpha4\n";
+pub(crate) const PAGE: &str = "hello from a pod";
+
+/// `dev`, with one of its rootless engines chosen, and that engine's client in `$ENGINE`.
+pub(crate) fn dev_on(engine: &str) -> Shell {
+    testbed(&["load", "dev", engine]);
+    let dev = Shell::sandbox("dev").env("KIND_EXPERIMENTAL_PROVIDER", engine).env("ENGINE", engine);
+    let (name, value) = match engine {
+        "docker" => ("DOCKER_HOST", dev.run("echo unix://$XDG_RUNTIME_DIR/docker.sock")),
+        _ => return dev,
+    };
+    dev.env(name, &value)
+}
+
+#[track_caller]
+pub(crate) fn all_ready(cluster: &Cluster, nodes: usize) {
+    let ready = r#"{.items[*].status.conditions[?(@.type=="Ready")].status}"#;
+    assert_eq!(
+        cluster.kubectl(&format!("get nodes -o jsonpath='{ready}'")),
+        vec!["True"; nodes].join(" ")
+    );
+}
+
+/// Starts the pod `web` on one node and `client` on another, which fetches [`PAGE`] by the name of
+/// the Service `web`. That has every family of the cluster, and the node port 30080.
+#[track_caller]
+pub(crate) fn pods_talk(cluster: &Cluster, server_node: &str, client_node: &str) {
+    let on = |node| json!({ "nodeName": format!("{}-{node}", cluster.name()) });
+    cluster.load_busybox();
+    cluster.apply(
+        "{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {type: NodePort,
+          ipFamilyPolicy: PreferDualStack, selector: {app: web}, ports: [{port: 80, nodePort: 30080}]}}",
+    );
+    let serve = format!("echo {PAGE} | tee /var/www/index.html; httpd -f -h /var/www");
+    cluster.run_pod_with("web", &serve, on(server_node));
+    cluster.run_pod_with("client", "sleep 9999", on(client_node));
+    assert_eq!(fetch_in_pod(cluster, "web.default.svc.cluster.local"), PAGE);
+}
+
+#[track_caller]
+pub(crate) fn fetch_in_pod(cluster: &Cluster, host: &str) -> String {
+    cluster
+        .shell()
+        .eventually(format!("kubectl exec client -- timeout 5 wget -qO- 'http://{host}'"))
+}
+
+/// The command line of a component that runs on the first control plane, a word a line.
+#[track_caller]
+pub(crate) fn flags_of(cluster: &Cluster, component: &str) -> Vec<String> {
+    let pod = format!("{component}-{}-control-plane", cluster.name());
+    let words = cluster.shell().eventually(format!(
+        "kubectl -n kube-system get pod {pod} -o json | jq -r '.spec.containers[0].command[]'"
+    ));
+    words.lines().map(Into::into).collect()
+}
+
+/// Requires that the engine has no container of the cluster, and the kubeconfig no word of it.
+#[track_caller]
+pub(crate) fn nothing_is_left(cluster: &Cluster) {
+    let (shell, name) = (cluster.shell(), cluster.name());
+    assert_eq!(
+        shell.run(format!("$ENGINE ps -aq --filter label=io.x-k8s.kind.cluster={name}")),
+        ""
+    );
+    let kubeconfig = shell.run("cat $KUBECONFIG 2>/dev/null || true");
+    assert!(!kubeconfig.contains(&format!("kind-{name}")), "the kubeconfig still names {name}");
+}

@@ -1,0 +1,45 @@
+//! kind and rekind, each with a cluster that the other has made.
+
+use rekind_tests::{Cluster, NODE_IMAGE};
+
+use crate::checks::{dev_on, nothing_is_left};
+
+#[test]
+fn kind_manages_a_cluster_of_rekind() {
+    let cluster = dev_on("podman").cluster("ours").create("");
+    lists_exports_and_deletes("kind", &cluster);
+}
+
+#[test]
+fn rekind_manages_a_cluster_of_kind() {
+    let cluster = dev_on("podman").cluster("theirs");
+    cluster.shell().run(format!("kind-here create cluster --image {NODE_IMAGE}"));
+    cluster.load_busybox();
+    cluster.run_pod("loaded", "sleep 9999");
+    lists_exports_and_deletes("rekind", &cluster);
+}
+
+fn lists_exports_and_deletes(program: &str, cluster: &Cluster) {
+    let (shell, name) = (cluster.shell(), cluster.name());
+    let run = |command: &str| shell.run(format!("{program} {command} --name {name}"));
+    let node = format!("{name}-control-plane");
+    assert!(shell.run(format!("{program} get clusters")).lines().any(|line| line == name));
+    assert_eq!(run("get nodes"), node);
+
+    shell.run("rm $KUBECONFIG");
+    run("export kubeconfig");
+    assert_eq!(cluster.kubectl("get nodes -o name"), format!("node/{node}"));
+    assert!(run("get kubeconfig --internal").contains(&format!("https://{node}:6443")));
+
+    let logs = format!("{}/logs", cluster.scratch().path());
+    run(&format!("export logs {logs}"));
+    shell.run(format!(
+        "cd {logs}/{node}
+        grep -q v1.36.3 kubernetes-version.txt
+        test -s kubelet.log -a -s containerd.log -a -s serial.log
+        test -s pods/kube-system_kube-apiserver-*/kube-apiserver/0.log"
+    ));
+
+    run("delete cluster");
+    nothing_is_left(cluster);
+}
