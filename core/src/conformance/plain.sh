@@ -1,6 +1,7 @@
 #!/bin/sh
 # Process 1 of the plain container.
 
+# shellcheck disable=SC2172 # Engines send this number, whatever the C library calls it.
 trap 'exit 7' 37 # SIGRTMIN+3, the image's stop signal
 echo 'to the output'
 echo 'to the errors' >&2
