@@ -51,7 +51,10 @@ impl BringUp {
         let mut files = boot_files();
         files.push(NodeFile::program(SCRIPT, include_str!("scripts/bring-up")));
         files.push(NodeFile::plain(DELIVERED, FORMAT));
-        let line = format!(r#"tar -C / -x && exec {SCRIPT} survey "$@""#);
+        // An image that is no node has an empty survey, which says more than the script's failure.
+        let line = format!(
+            r#"[ -e /kind/version ] || exec cat >/dev/null; tar -C / -x && exec {SCRIPT} survey "$@""#
+        );
         let words = ["/bin/sh", "-c", &line, "rekind"].into_iter().chain(images.iter().copied());
         let command = self.engine.command(&self.node, words).label("the boot script");
         Survey::read(&unpack(&command.input(archive(&files)?).run().await?)?)
