@@ -39,7 +39,8 @@ pub(crate) fn pods_talk(cluster: &Cluster, server_node: &str, client_node: &str)
     let serve = format!("echo {PAGE} | tee /var/www/index.html; httpd -f -h /var/www");
     cluster.run_pod_with("web", &serve, on(server_node));
     cluster.run_pod_with("client", "sleep 9999", on(client_node));
-    assert_eq!(fetch_in_pod(cluster, "web.default.svc.cluster.local"), PAGE);
+    // A longer name would be tried in the node's search domains, and no server outside answers.
+    assert_eq!(fetch_in_pod(cluster, "web.default"), PAGE);
 }
 
 #[track_caller]

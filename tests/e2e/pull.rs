@@ -43,7 +43,7 @@ impl Depot {
         let dev = dev_on(engine);
         let (cluster, registry) = (dev.cluster(&format!("pull-{engine}")), dev.registry());
         let (directory, upstream) = (cluster.scratch().path(), registry.port());
-        // While the file `cut` exists, a download stalls after 100 kB, and nginx then hangs up.
+        // While the file `cut` exists, a download slows to a byte a second after 100 kB, and nginx hangs up.
         let front = dev.web_server(
             true,
             &format!(
@@ -54,7 +54,7 @@ impl Depot {
                 }}
                 location /cut/ {{
                   rewrite ^/cut(.*) /stall$1 break;
-                  proxy_pass https://127.0.0.1:$server_port; proxy_read_timeout 2s; proxy_set_header Range '';
+                  proxy_pass https://127.0.0.1:$server_port; proxy_read_timeout 700ms; proxy_set_header Range '';
                 }}
                 location /stall/ {{
                   proxy_pass http://127.0.0.1:{upstream}/; limit_rate_after 100k; limit_rate 1;
