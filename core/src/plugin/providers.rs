@@ -125,7 +125,16 @@ impl Providers {
         }
         let answering = |engine: Engine| async move { probe(&engine).await.map(|_| engine) };
         let mut engines = self.ask_all(answering, |_| true).await?;
-        engines.pop().ok_or_else(no_engine)
+        let engine = engines.pop().ok_or_else(no_engine)?;
+        // A missing engine is common. A missing library is a broken installation.
+        for name in self.detected.iter().take_while(|name| self.unaliased(name) != engine.name()) {
+            if let Err(error) = self.plugin(name)
+                && error.kind() == ErrorKind::Unavailable
+            {
+                self.warn_of_skipping(name, &error);
+            }
+        }
+        Ok(engine)
     }
 
     /// The engine of this provider or alias. It is not contacted yet.
@@ -219,18 +228,20 @@ impl Providers {
             return Err(no_engine().with_evidence("Providers", &list(&failures)));
         }
         for (name, error) in failures {
-            let message = format!("skipping {name}: {error}");
             match error.kind() {
                 // Few machines have every engine, and let the user reach it.
                 ErrorKind::Unavailable | ErrorKind::PermissionDenied => {
-                    tracing::debug!("{message}")
+                    tracing::debug!("skipping {name}: {error}")
                 }
-                _ => self
-                    .reporter
-                    .send(Event::Warning { message, hint: error.hint().map(Into::into) }),
+                _ => self.warn_of_skipping(name, &error),
             }
         }
         Ok(answers)
+    }
+
+    fn warn_of_skipping(&self, name: &str, error: &Error) {
+        let message = format!("skipping {name}: {error}");
+        self.reporter.send(Event::Warning { message, hint: error.hint().map(Into::into) });
     }
 
     fn connect(&self, name: &str) -> Result<Engine> {

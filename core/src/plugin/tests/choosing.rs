@@ -45,19 +45,27 @@ async fn the_flag_beats_our_variable_which_beats_kinds_which_beats_detection() {
 }
 
 #[tokio::test]
-async fn engines_that_are_absent_dead_or_forbidden_are_skipped_quietly() {
+async fn engines_that_are_dead_or_forbidden_are_skipped_quietly() {
     let bench = Bench::new();
     bench.compile("dead", &DEAD);
     bench.compile("forbidden", &FORBIDDEN);
     bench.compile("b", &[]);
     bench.compile("a", &[]);
-    let order = ["absent", "dead", "forbidden", "b", "a"];
+    let order = ["dead", "forbidden", "b", "absent", "a"];
     let providers = order.into_iter().fold(bench.providers(), Providers::detect);
     assert_eq!(providers.engine().await.unwrap().name(), "b");
     assert_eq!(cluster_names(&providers).await, ["a", "b"]);
     assert_eq!(providers.cluster("a").await.unwrap().unwrap().engine().name(), "a");
     assert!(providers.cluster("c").await.unwrap().is_none());
     assert_eq!(bench.said(), [""; 0]);
+}
+
+#[tokio::test]
+async fn a_missing_library_is_named_if_its_engine_would_have_been_preferred() {
+    let bench = Bench::new();
+    bench.compile("good", &[]);
+    assert_eq!(bench.providers().detect("absent").detect("good").engine().await.unwrap().name(), "good");
+    assert_names(&bench.said()[0], bench.directory.path(), "no librekind_provider_absent.so");
 }
 
 #[tokio::test]
