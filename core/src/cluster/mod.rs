@@ -25,7 +25,6 @@ pub struct Node {
     name: String,
     role: NodeRole,
     running: bool,
-    labels: BTreeMap<String, String>,
 }
 
 /// What a container is to its cluster.
@@ -132,6 +131,6 @@ impl From<Container> for Node {
             _ => NodeRole::Other,
         };
         let running = container.state == State::Running;
-        Self { name: container.name, role, running, labels: container.labels }
+        Self { name: container.name, role, running }
     }
 }
