@@ -38,6 +38,6 @@ shell() {
     run dev "rekind load image $busybox_image" </dev/null
   fi
   say "try: kubectl run hello --image $busybox_image --rm -it; when you are done: $0 down"
-  nsenter -t "$(init_pid)" --all env -i /usr/bin/systemd-run --quiet --wait --pty --collect -M dev@ --user \
-    -p KillMode=process -E "TERM=${TERM:-xterm}" /bin/bash -l
+  nsenter -t "$(init_pid)" --all env -i /usr/bin/systemd-run --quiet --wait --pty --collect \
+    --uid dev -p PAMName=login -p 'WorkingDirectory=~' -E "TERM=${TERM:-xterm}" /bin/bash -l
 }
