@@ -172,7 +172,8 @@ mod tests {
         command.stdout(writer);
         drop(Process::spawn(command).unwrap());
         let mut reader = reader.into_async().unwrap();
-        let end = tokio::time::timeout(std::time::Duration::from_secs(60), reader.read(&mut [0])).await;
+        let end =
+            tokio::time::timeout(std::time::Duration::from_secs(60), reader.read(&mut [0])).await;
         assert_eq!(end.unwrap().unwrap(), 0);
     }
 }

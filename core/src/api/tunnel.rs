@@ -65,7 +65,10 @@ impl Route {
 }
 
 /// A TLS client with the identity in one of kubeadm's kubeconfigs.
-#[expect(deprecated, reason = "ring has no post-quantum key exchange, and this never leaves the node")]
+#[expect(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, and this never leaves the node"
+)]
 pub(super) fn connector(kubeconfig: &str) -> Result<TlsConnector> {
     let kubeconfig: Value = yaml::parse(kubeconfig)?;
     let pem = |pointer: &str| {

@@ -15,9 +15,19 @@ pub(super) fn adapt(documents: &mut Documents, survey: &Survey) {
     if !survey.missing_controllers.is_empty() {
         // No patch could make limits work here, so these do not yield.
         set(kubelet, "cgroupsPerQOS", json!(false));
-        set(kubelet, "enforceNodeAllocatable", json!(["none"]));
         set(kubelet, "cgroupRoot", json!(""));
         set(kubelet, "cgroupDriver", json!("cgroupfs"));
+        // A flag, since older kubelets refuse `[none]` in the file, and kubeadm drops `[]`.
+        for document in [&mut documents.init, &mut documents.join] {
+            let options = child(document, "nodeRegistration");
+            args::set_default(
+                options,
+                documents.api,
+                "kubeletExtraArgs",
+                "enforce-node-allocatable",
+                "",
+            );
+        }
     }
     if survey.cgroup_v1 && survey.version.minor() >= 35 {
         set_default(kubelet, "failCgroupV1", json!(false));

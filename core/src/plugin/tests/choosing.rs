@@ -64,7 +64,10 @@ async fn engines_that_are_dead_or_forbidden_are_skipped_quietly() {
 async fn a_missing_library_is_named_if_its_engine_would_have_been_preferred() {
     let bench = Bench::new();
     bench.compile("good", &[]);
-    assert_eq!(bench.providers().detect("absent").detect("good").engine().await.unwrap().name(), "good");
+    assert_eq!(
+        bench.providers().detect("absent").detect("good").engine().await.unwrap().name(),
+        "good"
+    );
     assert_names(&bench.said()[0], bench.directory.path(), "no librekind_provider_absent.so");
 }
 
