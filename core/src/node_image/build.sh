@@ -110,6 +110,8 @@ pack() {
   done
   install -D "$work/programs/$program" "$root$path"
   add_libraries "$root$path"
+  # This is also what ldd says of a program that needs the loader and no library. The shell brings that.
+  if [[ $(ldd "$root$path" 2>/dev/null) == *'statically linked' ]]; then add_libraries /bin/sh; fi
   [[ $program != kube-proxy ]] || add_network_tools
 
   tar -C "$root" --sort=name --mtime=@0 -cf "$archive/$layer" .
