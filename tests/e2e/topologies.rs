@@ -144,7 +144,7 @@ nodes:
     assert!(environment.contains(",mine.test,"), "{environment}");
 
     cluster.kubectl("get --raw /apis/admissionregistration.k8s.io/v1beta1");
-    has_flag(&cluster, "kube-scheduler", "--feature-gates=MutatingAdmissionPolicy=true");
+    has_flag(&cluster, "kube-scheduler", "--feature-gates=KubeletInUserNamespace=true,MutatingAdmissionPolicy=true");
     has_flag(&cluster, "kube-apiserver", "--event-ttl=20m");
     has_flag(&cluster, "kube-controller-manager", "--kube-api-qps=77");
     kubeadm_still_works(&cluster);
