@@ -11,7 +11,8 @@ mod images;
 mod specimen;
 mod system;
 mod table;
-#[cfg(all(test, unix))]
+#[cfg(test)]
+#[cfg(unix)]
 mod tests;
 
 use std::time::Duration;

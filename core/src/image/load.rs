@@ -249,9 +249,9 @@ impl<'a> Loader<'a> {
 }
 
 /// An archive, and its images if they can be known without reading it through.
-fn open(
-    path: &Path,
-) -> std::io::Result<(Source<impl Future<Output = Result<()>>>, Option<Vec<Wanted>>)> {
+type Opened = (Source<std::future::Ready<Result<()>>>, Option<Vec<Wanted>>);
+
+fn open(path: &Path) -> std::io::Result<Opened> {
     let writing = ready(Ok(()));
     if path == "-" {
         return Ok((Source { reader: Box::new(std::io::stdin()), size: None, writing }, None));
