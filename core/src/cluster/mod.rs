@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use futures_util::future::join_all;
 use rekind_plugin_api::message::{Container, State};
 
-pub(crate) use self::access::{ADMIN_CONF, published_api};
+pub(crate) use self::access::{ADMIN_CONF, announce_api, published_api};
 use crate::{Engine, Error, Result};
 
 /// A cluster that rekind or kind made.

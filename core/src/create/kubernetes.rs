@@ -59,13 +59,14 @@ impl Creation<'_> {
         let api =
             Api::new(first, plan.first.api.clone(), identity.as_ref().unwrap_or(&admin_conf))?;
         let endpoint = self.config.endpoint_name();
-        let (server, ()) = tokio::try_join!(
+        let (published, ()) = tokio::try_join!(
             cluster::published_api(self.engine, &endpoint),
             self.assemble(&plan, &api, &made, first_node),
         )?;
         if let Some(limit) = wait {
             self.wait(&api, &plan, limit).await?;
         }
+        let server = cluster::announce_api(self.engine, published).await?;
         Entry::from_admin_conf(self.config.name(), &admin_conf, Some(&server))
     }
 
