@@ -101,6 +101,7 @@ nodes:
   extraMounts:
   - {{hostPath: {path}, containerPath: /mnt/fixed, readOnly: true}}
   - {{hostPath: {path}, containerPath: /var/lib/shared}}
+  - {{hostPath: {path}, containerPath: /tmp}}
   extraPortMappings:
   - {{containerPort: 30080, hostPort: 18080, listenAddress: 127.0.0.1}}
   - {{containerPort: 30080, hostPort: 18081, listenAddress: ''}}"
@@ -130,7 +131,7 @@ nodes:
 
     assert_eq!(in_node(&cluster, "worker", "cat /mnt/fixed/given"), "from the host");
     dev.output("podman exec dual-worker touch /mnt/fixed/new").failure().says("Read-only");
-    in_node(&cluster, "worker", "cp /var/lib/shared/given /var/lib/shared/copy");
+    in_node(&cluster, "worker", "cp /tmp/given /var/lib/shared/copy");
     assert_eq!(dev.run(format!("cat {path}/copy")), "from the host");
     assert_eq!(
         cluster.kubectl("get nodes -o name -l tier=web,node-role.kubernetes.io/edge"),
@@ -144,7 +145,11 @@ nodes:
     assert!(environment.contains(",mine.test,"), "{environment}");
 
     cluster.kubectl("get --raw /apis/admissionregistration.k8s.io/v1beta1");
-    has_flag(&cluster, "kube-scheduler", "--feature-gates=KubeletInUserNamespace=true,MutatingAdmissionPolicy=true");
+    has_flag(
+        &cluster,
+        "kube-scheduler",
+        "--feature-gates=KubeletInUserNamespace=true,MutatingAdmissionPolicy=true",
+    );
     has_flag(&cluster, "kube-apiserver", "--event-ttl=20m");
     has_flag(&cluster, "kube-controller-manager", "--kube-api-qps=77");
     kubeadm_still_works(&cluster);
@@ -160,7 +165,7 @@ fn ipv6_on_1_34_through_v1beta4() {
     let config = "networking: {ipFamily: ipv6}
 nodes:
 - role: control-plane
-- {role: worker, extraPortMappings: [{containerPort: 30080, hostPort: 18082}]}
+- {role: worker, extraPortMappings: [{containerPort: 8080, hostPort: 18082}]}
 ---
 {apiVersion: rekind.dev/v1alpha1, kind: Settings, kubeadmAPIVersion: v1beta4}";
     let flags = format!("{} --wait 2m", image("v1.34.3"));
@@ -170,6 +175,10 @@ nodes:
     pods_talk(&cluster, "worker", "control-plane");
     let addresses = cluster.kubectl("get pod web -o jsonpath={.status.podIPs[*].ip}");
     assert!(addresses.starts_with("fd00:10:244:") && !addresses.contains(' '), "{addresses}");
+
+    // Rootless Podman forwards to the node's IPv4 address, where an IPv6 Service has no node port.
+    let serve = format!("echo {PAGE} >/var/www/index.html; httpd -f -p 8080 -h /var/www");
+    cluster.run_pod_with("edge", &serve, json!({ "hostNetwork": true, "nodeName": "six-worker" }));
     assert_eq!(fetch(cluster.shell(), "[::1]:18082"), PAGE);
 }
 
