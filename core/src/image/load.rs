@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Seek;
 use std::path::Path;
 
-use futures_util::future::{join_all, ready};
+use futures_util::future::{Ready, join_all, ready};
 use rekind_plugin_api::Call;
 use rekind_plugin_api::message::Image;
 
@@ -249,7 +249,7 @@ impl<'a> Loader<'a> {
 }
 
 /// An archive, and its images if they can be known without reading it through.
-type Opened = (Source<std::future::Ready<Result<()>>>, Option<Vec<Wanted>>);
+type Opened = (Source<Ready<Result<()>>>, Option<Vec<Wanted>>);
 
 fn open(path: &Path) -> std::io::Result<Opened> {
     let writing = ready(Ok(()));
