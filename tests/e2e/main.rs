@@ -2,6 +2,8 @@
 //!
 //! Those in the module `vm` need the virtual machine, and all others the sandbox.
 
+#![cfg(test)]
+
 mod build;
 mod checks;
 mod differential;
