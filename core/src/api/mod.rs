@@ -39,7 +39,31 @@ impl Api {
 
     /// Waits until the server has put its own roles and namespaces in place.
     pub(crate) async fn ready(&self) -> Result<()> {
-        self.persist(Method::GET, "/readyz", "", Bytes::new()).await.map(drop)
+        self.get("/readyz").await.map(drop)
+    }
+
+    /// What is at `path`, as soon as something is.
+    pub(crate) async fn get(&self, path: &str) -> Result<Bytes> {
+        let response = self.persist(Method::GET, path, "", Bytes::new()).await?;
+        Ok(expect(response, &[], path).await?.collect().await.context(path)?.to_bytes())
+    }
+
+    /// The path of the collection that `object` belongs in.
+    pub(crate) async fn collection_of(&self, object: &Value) -> Result<String> {
+        let version = object["apiVersion"].as_str().unwrap_or("v1");
+        let group = format!("/{}/{version}", if version.contains('/') { "apis" } else { "api" });
+        let listed: Value = serde_json::from_slice(&self.get(&group).await?).context(&group)?;
+        let resources = listed["resources"].as_array().into_iter().flatten();
+        let mut named =
+            resources.filter_map(|resource| Some((resource["name"].as_str()?, resource)));
+        let (name, resource) = named
+            .find(|(name, resource)| !name.contains('/') && resource["kind"] == object["kind"])
+            .ok_or_else(|| Error::new(format!("{version} has no such kind")))?;
+        if resource["namespaced"] != true {
+            return Ok(format!("{group}/{name}"));
+        }
+        let namespace = object["metadata"]["namespace"].as_str().unwrap_or("default");
+        Ok(format!("{group}/namespaces/{namespace}/{name}"))
     }
 
     /// Adds an object to a collection. Says whether it did, or one of that name was there.

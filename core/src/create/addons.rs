@@ -1,13 +1,13 @@
 //! What goes into the API once it is there.
 
 use futures_util::future::try_join_all;
-use serde_json::json;
-use tracing::instrument;
+use serde_json::{Value, json};
+use tracing::{Instrument, info_span, instrument};
 
-use super::Creation;
 use crate::Result;
 use crate::api::Api;
 use crate::error::Context;
+use crate::node::BringUp;
 use crate::plan::{NodePlan, Plan};
 
 const COREDNS: &str = "/apis/apps/v1/namespaces/kube-system/deployments";
@@ -19,13 +19,15 @@ pub(super) async fn seed(api: &Api, plan: &Plan, authority: &str) -> Result<()> 
     let account = json!({ "metadata": { "name": "default" } });
     let trust =
         json!({ "metadata": { "name": "kube-root-ca.crt" }, "data": { "ca.crt": authority } });
-    // kubeadm makes this whenever it first uses admin.conf, but kubectl is about to use it as well.
+    // It gives admin.conf its rights. kubeadm makes it only if it uses that file itself.
     let administrators = json!({
         "metadata": { "name": "kubeadm:cluster-admins" },
         "roleRef": { "apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin" },
         "subjects": [{ "kind": "Group", "name": "kubeadm:cluster-admins" }],
     });
     tokio::try_join!(
+        api.get("/api/v1/namespaces/kube-system"),
+        api.get("/api/v1/namespaces/kube-public"),
         nodes,
         api.create("/api/v1/namespaces/default/serviceaccounts", &account),
         api.create("/api/v1/namespaces/default/configmaps", &trust),
@@ -61,38 +63,32 @@ async fn hasten_dns(api: &Api) -> Result<()> {
     api.patch(&format!("{COREDNS}/coredns"), "application/json-patch+json", &patch).await
 }
 
-impl Creation<'_> {
-    #[instrument(name = "kubeadm's add-ons", skip_all)]
-    pub(super) async fn install_addons(&self, api: &Api, plan: &Plan) -> Result<()> {
-        let first = self.inside(&plan.first);
-        let dns =
-            async { if plan.runs_phase("addon/coredns") { hasten_dns(api).await } else { Ok(()) } };
-        tokio::try_join!(first.finish(&plan.late_phases), dns).map(drop)
-    }
+/// Runs the phases of `kubeadm init` that need the API, and waits for it to be ready.
+#[instrument(name = "kubeadm's add-ons", skip_all)]
+pub(super) async fn finish_init(api: &Api, first: &BringUp, plan: &Plan) -> Result<()> {
+    let ready = || api.ready().instrument(info_span!("API ready"));
+    // The server takes nearly everything a second or two before it is ready. If kubeadm asks for a
+    // Service's address too soon it gives up, and as its phases can be repeated, they are.
+    let phases = async {
+        if first.finish(&plan.late_phases).await.is_err() {
+            ready().await?;
+            first.finish(&plan.late_phases).await?;
+        }
+        Ok(())
+    };
+    let dns =
+        async { if plan.runs_phase("addon/coredns") { hasten_dns(api).await } else { Ok(()) } };
+    tokio::try_join!(phases, dns, ready()).map(drop)
+}
 
-    #[instrument(name = "CNI", skip_all)]
-    pub(super) async fn install_cni(&self, plan: &Plan) -> Result<()> {
-        let Some(manifest) = &plan.cni_manifest else { return Ok(()) };
-        self.kubectl(plan, "create", manifest).await.context("failed to apply overlay network")
+/// Creates the objects of one of the image's manifests, in order.
+#[instrument(name = "manifest", skip_all)]
+pub(super) async fn install(api: &Api, objects: &[Value]) -> Result<()> {
+    for object in objects {
+        let what =
+            format!("cannot install the image's {} {}", object["kind"], object["metadata"]["name"]);
+        let collection = api.collection_of(object).await.context(&what)?;
+        api.create(&collection, object).await.context(&what)?;
     }
-
-    #[instrument(name = "storage", skip_all)]
-    pub(super) async fn install_storage(&self, plan: &Plan) -> Result<()> {
-        self.kubectl(plan, "apply", &plan.storage_manifest)
-            .await
-            .context("failed to add default storage class")
-    }
-
-    async fn kubectl(&self, plan: &Plan, verb: &str, manifest: &str) -> Result<()> {
-        // Validation would have the server build its whole OpenAPI document first.
-        let words = [
-            "kubectl",
-            "--kubeconfig=/etc/kubernetes/admin.conf",
-            verb,
-            "--validate=false",
-            "-f",
-            "-",
-        ];
-        self.engine.command(&plan.first.container, words).input(manifest).run().await.map(drop)
-    }
+    Ok(())
 }

@@ -124,10 +124,8 @@ impl Creation<'_> {
     ) -> Result<()> {
         let has_network = self.config.networking.default_cni;
         let authority = made.required_text(&format!("{}/ca.crt", plan.pki_directory))?;
-        let ready = api.ready().instrument(info_span!("API"));
-        let seeded =
-            async { tokio::try_join!(addons::seed(api, plan, &authority), ready).map(drop) }
-                .shared();
+        let seeded = addons::seed(api, plan, &authority).shared();
+        let install = |objects| seeded.clone().and_then(move |()| addons::install(api, objects));
         let registered =
             |node| seeded.clone().and_then(move |()| readiness::registered(api, node, has_network));
         let join = |role| async move {
@@ -135,23 +133,16 @@ impl Creation<'_> {
             tokio::try_join!(self.start_others(plan, role, made), all_registered).map(drop)
         };
         let control_plane = async {
-            let addons = seeded.clone().and_then(|()| self.install_addons(api, plan));
+            let first = self.inside(&plan.first);
+            let addons = seeded.clone().and_then(|()| addons::finish_init(api, &first, plan));
             tokio::try_join!(first_node, addons, registered(&plan.first)).map(drop)
         };
 
         let has = |role| plan.others_with(role).next().is_some();
         let steps = [
             (true, Step::StartControlPlane, control_plane.boxed_local()),
-            (
-                has_network,
-                Step::InstallCni,
-                seeded.clone().and_then(|()| self.install_cni(plan)).boxed_local(),
-            ),
-            (
-                true,
-                Step::InstallStorage,
-                seeded.clone().and_then(|()| self.install_storage(plan)).boxed_local(),
-            ),
+            (has_network, Step::InstallCni, install(&plan.cni_objects).boxed_local()),
+            (true, Step::InstallStorage, install(&plan.storage_objects).boxed_local()),
             (
                 has(Role::ControlPlane),
                 Step::JoinControlPlanes,

@@ -82,6 +82,9 @@ impl BringUp {
 
     /// Runs phases of `kubeadm init`, given as `addon/coredns`, at the same time.
     pub(crate) async fn finish(&self, phases: &[String]) -> Result<()> {
+        if phases.is_empty() {
+            return Ok(());
+        }
         self.run(self.verb(&BTreeMap::new(), "finish", phases)).await.map(drop)
     }
 

@@ -12,18 +12,17 @@ use crate::{Error, Result, yaml};
 const WANTS_SUBNET: &str = "would you kindly template this file";
 const WANTS_ENDPOINT: &str = "would you kindly patch this file";
 
-pub(super) fn cni(config: &Config, survey: &Survey) -> Result<Option<String>> {
+pub(super) fn cni(config: &Config, survey: &Survey) -> Result<Vec<Value>> {
     let Some(mut text) = survey.cni_manifest.clone().filter(|_| config.networking.default_cni)
     else {
-        return Ok(None);
+        return Ok(Vec::new());
     };
     if text.contains(WANTS_SUBNET) {
         let subnets: Vec<_> =
             config.networking.pod_subnets.iter().map(ToString::to_string).collect();
         text = fill_in_subnet(&text, &subnets.join(","))?;
     }
-    let mut objects = yaml::parse_all(&text).context("cannot read the image's CNI manifest")?;
-    objects.retain(Value::is_object);
+    let mut objects = objects_in(&text).context("cannot read the image's CNI manifest")?;
     if text.contains(WANTS_ENDPOINT) {
         let value = format!("{}:{API_PORT}", config.endpoint_name());
         for object in objects.iter_mut().filter(|object| object["kind"] == "DaemonSet") {
@@ -36,8 +35,13 @@ pub(super) fn cni(config: &Config, survey: &Survey) -> Result<Option<String>> {
             }
         }
     }
-    let any = !objects.is_empty();
-    Ok(any.then(|| json!({ "apiVersion": "v1", "kind": "List", "items": objects }).to_string()))
+    Ok(objects)
+}
+
+fn objects_in(manifest: &str) -> Result<Vec<Value>> {
+    let unlisted =
+        |document: Value| document["items"].as_array().cloned().unwrap_or_else(|| vec![document]);
+    Ok(yaml::parse_all(manifest)?.into_iter().flat_map(unlisted).filter(Value::is_object).collect())
 }
 
 /// The manifest is a Go template, whose one variable is `{{ .PodSubnet }}`.
@@ -58,17 +62,17 @@ fn fill_in_subnet(template: &str, subnet: &str) -> Result<String> {
     Ok(text)
 }
 
-pub(super) fn storage(survey: &Survey) -> String {
-    let host_path = || {
-        json!({
-            "apiVersion": "storage.k8s.io/v1",
-            "kind": "StorageClass",
-            "metadata": {
-                "name": "standard",
-                "annotations": { "storageclass.kubernetes.io/is-default-class": "true" },
-            },
-            "provisioner": "kubernetes.io/host-path",
-        })
-    };
-    survey.storage_manifest.clone().unwrap_or_else(|| host_path().to_string())
+pub(super) fn storage(survey: &Survey) -> Result<Vec<Value>> {
+    if let Some(manifest) = &survey.storage_manifest {
+        return objects_in(manifest).context("cannot read the image's storage manifest");
+    }
+    Ok(vec![json!({
+        "apiVersion": "storage.k8s.io/v1",
+        "kind": "StorageClass",
+        "metadata": {
+            "name": "standard",
+            "annotations": { "storageclass.kubernetes.io/is-default-class": "true" },
+        },
+        "provisioner": "kubernetes.io/host-path",
+    })])
 }

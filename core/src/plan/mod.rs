@@ -16,6 +16,7 @@ mod tuning;
 use std::net::IpAddr;
 
 pub(crate) use node::NodePlan;
+use serde_json::Value;
 
 use crate::config::{Config, IpFamily, NodeConfig, Role};
 use crate::kubeadm::{self, Documents, NodeFacts};
@@ -46,8 +47,8 @@ pub(crate) struct Plan {
     pub pki_directory: String,
     /// The phases of `kubeadm init` that need the API.
     pub late_phases: Vec<String>,
-    pub cni_manifest: Option<String>,
-    pub storage_manifest: String,
+    pub cni_objects: Vec<Value>,
+    pub storage_objects: Vec<Value>,
     pub load_balancer_files: Vec<NodeFile>,
 }
 
@@ -84,8 +85,8 @@ impl Plan {
             others: (1..members.len()).map(plan).collect::<Result<_>>()?,
             pki_directory: node::pki_directory(documents).into(),
             late_phases: node::late_phases(documents),
-            cni_manifest: manifests::cni(config, survey)?,
-            storage_manifest: manifests::storage(survey),
+            cni_objects: manifests::cni(config, survey)?,
+            storage_objects: manifests::storage(survey)?,
             load_balancer_files: load_balancer::files(config, &members, facts.fixed_addresses),
         })
     }

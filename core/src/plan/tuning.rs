@@ -45,6 +45,7 @@ pub(super) fn tune(documents: &mut Documents, config: &Config, token: &str) {
     if config.load_balancer_name().is_none() {
         flag("controllerManager", "leader-elect", "false");
         flag("scheduler", "leader-elect", "false");
+        hasten_election(&mut documents.cluster, api);
     }
 
     let tokens = [
@@ -53,6 +54,19 @@ pub(super) fn tune(documents: &mut Documents, config: &Config, token: &str) {
     ];
     for shared in tokens.into_iter().flatten().filter(|value| **value == KIND_TOKEN) {
         *shared = token.into();
+    }
+}
+
+/// Even a lone etcd member waits out an election. The two flags must agree, so it is both or none.
+fn hasten_election(cluster: &mut Value, api: Api) {
+    let flags = [("heartbeat-interval", "50"), ("election-timeout", "250")];
+    let etcd = &cluster["etcd"];
+    let patched =
+        flags.iter().any(|(name, _)| args::get(&etcd["local"], "extraArgs", name).is_some());
+    if !patched && etcd["external"].is_null() {
+        for (name, value) in flags {
+            set_flag(child(cluster, "etcd"), api, "local", name, value);
+        }
     }
 }
 

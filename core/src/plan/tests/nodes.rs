@@ -246,11 +246,9 @@ fn the_cni_manifest_is_filled_in_only_as_its_markers_ask() {
              spec: {{template: {{spec: {{containers: [{{env: [{{name: A, value: '{value}'}}]}}]}} }} }}"
         );
         let plan = plan_with(body, |survey| survey.cni_manifest = Some(manifest.clone()))?;
-        let mut list: Value =
-            serde_json::from_str(plan.cni_manifest.as_deref().unwrap_or("null")).unwrap();
-        Ok::<_, crate::Error>(
-            list["items"].pointer_mut("/0/spec/template/spec/containers/0/env").map(Value::take),
-        )
+        let variables =
+            |object: &Value| object.pointer("/spec/template/spec/containers/0/env").cloned();
+        Ok::<_, crate::Error>(plan.cni_objects.first().and_then(variables))
     };
     let (both, subnet) = (
         "would you kindly template this file, would you kindly patch this file",
