@@ -14,4 +14,5 @@ mod providers;
 mod pull;
 mod three_nodes;
 mod topologies;
+mod vm;
 mod with_kind;

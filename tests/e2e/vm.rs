@@ -1,0 +1,148 @@
+//! What the sandbox cannot show: real cgroup controllers, real root, other file systems, and an
+//! engine on another machine. Emulation is slow, so CI runs only the first test.
+
+mod remote;
+
+use std::time::Instant;
+
+use rekind_tests::{BUSYBOX_IMAGE, Cluster, NODE_IMAGE, Shell};
+use serde_json::json;
+
+const MEMORY_LIMIT: &str = "67108864";
+
+/// A change to the virtual machine, with the script of root's that undoes it on drop.
+struct Change(&'static str);
+
+impl Change {
+    fn make(script: &str, undo: &'static str) -> Self {
+        let change = Self(undo);
+        Shell::vm("root").run(script);
+        change
+    }
+}
+
+impl Drop for Change {
+    fn drop(&mut self) {
+        Shell::vm("root").clean_up(self.0);
+    }
+}
+
+fn node_image() -> String {
+    std::env::var("TESTBED_NODE_IMAGE").unwrap_or_else(|_| NODE_IMAGE.into())
+}
+
+fn engine(user: &str, provider: &str) -> Shell {
+    Shell::vm(user).env("REKIND_PROVIDER", provider)
+}
+
+fn create_command() -> String {
+    format!("rekind create cluster --image {} --wait 15m -v 1", node_image())
+}
+
+/// Requires one warning with each of these texts, and no other.
+#[track_caller]
+fn assert_warnings(log: &str, expected: &[&str]) {
+    let warnings: Vec<_> = log.lines().filter(|line| line.starts_with("WARNING")).collect();
+    let same = warnings.iter().zip(expected).all(|(warning, text)| warning.contains(text));
+    assert!(same && warnings.len() == expected.len(), "expected {expected:?} in\n{log}");
+}
+
+#[track_caller]
+#[allow(clippy::print_stdout, reason = "for whoever runs these by hand")]
+fn one_node(shell: &Shell, warnings: &[&str]) -> Cluster {
+    let (cluster, start) = (shell.cluster("vm"), Instant::now());
+    let log = cluster.shell().output(create_command()).success().stderr;
+    println!("{log}Created in {:.0?}", start.elapsed());
+    assert_warnings(&log, warnings);
+    cluster
+}
+
+/// Runs a script in a pod that has a memory limit, and returns the one line that it prints.
+#[track_caller]
+fn line_from_pod(cluster: &Cluster, host_users: bool, script: &str) -> String {
+    cluster.load_busybox();
+    let container = json!({
+        "name": "probe",
+        "image": BUSYBOX_IMAGE,
+        "command": ["sh", "-c", format!("echo $({script}); exec sleep 86400")],
+        "resources": {"limits": {"memory": MEMORY_LIMIT}},
+    });
+    let spec = json!({"hostUsers": host_users, "containers": [container]});
+    let pod =
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "probe"}, "spec": spec});
+    cluster.apply(&pod.to_string());
+    let line = "kubectl logs probe | grep . || { kubectl describe pod probe; sleep 10; false; }";
+    cluster.shell().eventually(line)
+}
+
+#[test]
+fn rootless_podman_enforces_limits_through_systemd() {
+    let cluster = one_node(&engine("dev", "podman"), &[]);
+    assert_eq!(line_from_pod(&cluster, true, "cat /sys/fs/cgroup/memory.max"), MEMORY_LIMIT);
+    // Only the systemd driver makes slices and scopes.
+    let scopes = "/sys/fs/cgroup/kubelet.slice/*/*burstable.slice/*/cri-containerd-*.scope";
+    let limits = format!("podman exec vm-control-plane sh -c 'cat {scopes}/memory.max'");
+    let limits = cluster.shell().eventually(limits);
+    assert!(limits.lines().any(|limit| limit == MEMORY_LIMIT), "{limits}");
+}
+
+/// The pod has a user namespace of its own, which a rootless node has too few IDs for.
+#[track_caller]
+fn rootful(provider: &str) {
+    let cluster = one_node(&engine("root", provider), &[]);
+    let line = line_from_pod(&cluster, false, "cat /proc/self/uid_map /sys/fs/cgroup/memory.max");
+    let words: Vec<_> = line.split(' ').collect();
+    assert!(matches!(words[..], ["0", outside, "65536", MEMORY_LIMIT] if outside != "0"), "{line}");
+}
+
+#[test]
+#[ignore = "slow"]
+fn rootful_podman() {
+    rootful("podman");
+}
+
+#[test]
+#[ignore = "slow"]
+fn rootful_docker() {
+    Shell::vm("root").run("systemctl start docker");
+    rootful("docker");
+}
+
+#[test]
+#[ignore = "slow"]
+fn rootful_nerdctl() {
+    Shell::vm("root").run("systemctl start containerd");
+    rootful("nerdctl");
+}
+
+#[test]
+#[ignore = "slow"]
+fn rootless_docker_on_btrfs() {
+    let _storage = Change::make(
+        "systemctl --user -M dev@ stop docker
+        truncate -s 8G /var/tmp/btrfs
+        mkfs.btrfs -q --rootdir ~dev/.local/share/docker /var/tmp/btrfs
+        mount /var/tmp/btrfs ~dev/.local/share/docker
+        chown dev: ~dev/.local/share/docker",
+        "systemctl --user -M dev@ stop docker; umount ~dev/.local/share/docker; rm /var/tmp/btrfs",
+    );
+    let dev = engine("dev", "docker").env("DOCKER_HOST", "unix:///run/user/1000/docker.sock");
+    dev.run("systemctl --user start docker");
+    let cluster = one_node(&dev, &[]);
+    assert_eq!(dev.run("docker exec vm-control-plane stat -fc %T /var"), "btrfs");
+    assert_eq!(line_from_pod(&cluster, true, "cat /sys/fs/cgroup/memory.max"), MEMORY_LIMIT);
+}
+
+#[test]
+#[ignore = "slow"]
+fn rootless_podman_without_the_cpu_controller() {
+    let _delegation = Change::make(
+        r"printf '[Service]\nDelegate=\nDelegate=memory pids\n' |
+          install -D -m 644 /dev/stdin /run/systemd/system/user@.service.d/partial.conf
+        systemctl daemon-reload; systemctl restart user@1000",
+        "rm -r /run/systemd/system/user@.service.d
+        systemctl daemon-reload; systemctl restart user@1000",
+    );
+    let cluster = one_node(&engine("dev", "podman"), &["cgroups lack cpu"]);
+    assert_eq!(line_from_pod(&cluster, true, "hostname"), "probe");
+}
