@@ -1,28 +1,28 @@
 //! From nothing to containers that have booted.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use futures_util::future::try_join_all;
 use ipnet::IpNet;
 use rekind_plugin_api::ErrorKind;
 use rekind_plugin_api::message::{
-    Attachment, Container, ContainerSpec, EngineInfo, Image, Network, NetworkSpec, capability,
+    Attachment, Container, ContainerSpec, EngineInfo, Image, Network, capability,
 };
 use tokio::sync::Semaphore;
-use tracing::{Instrument, info_span, instrument};
+use tracing::{Instrument, info_span};
 
 use super::Creation;
 use super::ports::Ports;
+use super::site::{check_architectures, variable};
 use crate::cluster::labels;
-use crate::config::{IpFamily, Role};
+use crate::config::Role;
 use crate::error::Context;
 use crate::node::{BringUp, Survey};
 use crate::plan::{addresses, containers};
 use crate::{Error, Result, Step};
-
-const DEFAULT_NETWORK: &str = "kind";
 
 /// A cluster's containers, running.
 pub(super) struct Launched {
@@ -56,61 +56,6 @@ impl Creation<'_> {
             })
         };
         self.engine.reporter().step(Step::PrepareNodes(self.config.nodes.len()), boot).await
-    }
-
-    fn network_name(&self) -> String {
-        let variable_name =
-            format!("KIND_EXPERIMENTAL_{}_NETWORK", self.engine.name().to_uppercase());
-        let Some(name) = variable(&variable_name) else { return DEFAULT_NETWORK.into() };
-        self.engine.reporter().note(format!("Using network {name:?} due to {variable_name}"));
-        name
-    }
-
-    #[instrument(name = "engine info", skip_all)]
-    async fn checked_engine(&self) -> Result<&EngineInfo> {
-        let info = self.engine.info().await?;
-        if info.rootless && info.cgroup_version == Some(1) {
-            return Err(Error::new("a rootless engine requires cgroup v2").with_hint(
-                "boot with systemd.unified_cgroup_hierarchy=1 (WSL: cgroup_no_v1=all), or use a rootful engine",
-            ));
-        }
-        Ok(info)
-    }
-
-    /// Pulls are shown, and so made, one after another: they would only share the line.
-    #[instrument(name = "images", skip_all)]
-    async fn ensure_images(&self) -> Result<BTreeMap<String, (String, Image)>> {
-        let nodes: BTreeSet<_> = self.config.nodes.iter().map(|node| &*node.image).collect();
-        let node_images = nodes.into_iter().map(|image| (image, Step::EnsureImage(image.into())));
-        let envoy = containers::load_balancer_image(self.config)
-            .map(|image| (image, Step::Other(format!("Ensuring load balancer image ({image})"))));
-        let mut images = BTreeMap::new();
-        for (image, step) in node_images.chain(envoy) {
-            let ensured =
-                self.engine.reporter().step(step, self.engine.ensure_image(image)).await?;
-            images.insert(image.to_owned(), ensured);
-        }
-        Ok(images)
-    }
-
-    #[instrument(name = "network", skip_all)]
-    async fn ensure_network(&self, name: &str) -> Result<Network> {
-        let spec = NetworkSpec { name: name.into(), ipv6_subnets: addresses::ipv6_subnets(name) };
-        let ensured =
-            self.engine.limited(self.engine.provider().ensure_network(spec, self.engine.call()));
-        let network = ensured.await.context(format!("cannot set up network {name:?}"))?;
-        let has_ipv6 = network.subnets.iter().any(|subnet| subnet.contains(':'));
-        if self.config.networking.family != IpFamily::Ipv4 && !has_ipv6 {
-            return Err(Error::new(format!("the cluster needs IPv6, and network {name:?} has none"))
-                .with_hint("switch IPv6 on where the engine runs and remove that network, or use ipFamily: ipv4"));
-        }
-        if !network.fixed_addresses {
-            self.engine.reporter().warn(
-                format!("network {name:?} gives no fixed addresses, so the cluster may not survive a restart"),
-                "delete the clusters on it; the network is then made anew",
-            );
-        }
-        Ok(network)
     }
 
     async fn specs(
@@ -168,6 +113,7 @@ impl Creation<'_> {
         specs: Vec<ContainerSpec>,
         turn: Option<std::fs::File>,
     ) -> Result<Vec<Survey>> {
+        self.has_containers.store(true, Ordering::Relaxed);
         let at_once = if self.engine.can(capability::PARALLEL_START) { specs.len() } else { 1 };
         let (slots, turn) = (&Semaphore::new(at_once), Arc::new(turn));
         let turns = vec![turn; specs.len()];
@@ -214,30 +160,10 @@ impl Creation<'_> {
     }
 }
 
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
-}
-
 fn reserved(container: &Container) -> impl Iterator<Item = IpAddr> {
     let addresses =
         container.labels.get(labels::ADDRESSES).into_iter().flat_map(|list| list.split(','));
     addresses.filter_map(|address| address.parse().ok())
-}
-
-fn check_architectures(
-    engine: &EngineInfo,
-    images: &BTreeMap<String, (String, Image)>,
-    reporter: &crate::Reporter,
-) {
-    for (name, (_, image)) in images {
-        let (built, runs) = (&image.architecture, &engine.architecture);
-        if built != runs && !built.is_empty() && !runs.is_empty() {
-            let message = format!(
-                "{name} is for {built} and the engine runs on {runs}: under emulation nodes rarely work"
-            );
-            reporter.warn(message, "remove that image, or name one for this processor");
-        }
-    }
 }
 
 /// Keeps this user's other runs from choosing the same addresses, until it is dropped.
