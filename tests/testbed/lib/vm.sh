@@ -8,7 +8,8 @@ vm-up() {
   # shellcheck disable=SC2016
   (exec_shifted unshare --mount sh -ec 'mount --bind "$1" "$2/share"; mke2fs -q -t ext4 -d "$2" "$3" 40G' - \
     "$dir/share" "$root" "$dir/vm/disk.img") >/dev/null
-  qemu-system-x86_64 -accel tcg,thread=multi -cpu max -smp 2 -m 6G -nodefaults -display none -daemonize \
+  # A processor without AVX, which programs prefer where they find it, and which is slow to emulate.
+  qemu-system-x86_64 -accel tcg,thread=multi -cpu Westmere -smp 2 -m 6G -nodefaults -display none -daemonize \
     -pidfile "$dir/vm.pid" -serial "file:$dir/vm.log" \
     -kernel "$root"/boot/vmlinuz-* -initrd "$root"/boot/initrd.img-* \
     -append "root=/dev/vda rw console=ttyS0 net.ifnames=0 mitigations=off quiet ${TESTBED_KERNEL_ARGS:-}" \
