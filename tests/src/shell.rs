@@ -49,7 +49,7 @@ impl Shell {
 
     /// `dev`, `wide` or `root` in the virtual machine. A command has 25 minutes.
     pub fn vm(user: &str) -> Self {
-        Self { verb: "vm-run", limit: Duration::from_secs(1500), ..Self::sandbox(user) }
+        Self { verb: "vm-run", limit: Duration::from_secs(2100), ..Self::sandbox(user) }
     }
 
     /// Sets a variable for every command.

@@ -15,11 +15,9 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use self::tunnel::{Route, SERVER_NAME, Sender, Tunnel};
 use crate::error::Context;
-use crate::node::BringUp;
+use crate::node::{BringUp, LONGEST_BRING_UP};
 use crate::{Error, Result};
 
-/// How long a request is tried. Under emulation, the server takes minutes to start.
-const PATIENCE: Duration = Duration::from_secs(480);
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 
 /// The objects of a collection, by name.
@@ -124,7 +122,7 @@ impl Api {
                 sleep(FIRST_PAUSE.max(start.elapsed() / 50)).await;
             }
         };
-        let response = timeout_at(start + PATIENCE, attempts).await;
+        let response = timeout_at(start + LONGEST_BRING_UP, attempts).await;
         response.map_err(|_| last.context(format!("gave up on the API server's {path}")))
     }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
 use ipnet::IpNet;
@@ -30,6 +31,8 @@ pub(super) struct Launched {
     pub surveys: Vec<Survey>,
     pub load_balancer_addresses: Vec<IpAddr>,
     pub fixed_addresses: bool,
+    /// How long they took to boot, which tells how fast the machine is.
+    pub took: Duration,
 }
 
 impl Creation<'_> {
@@ -44,6 +47,7 @@ impl Creation<'_> {
 
         let boot = async {
             let turn = address_lock().await;
+            let start = Instant::now();
             let specs = self.specs(info, &images, &network_name, &network).await?;
             let load_balancer =
                 specs.get(self.config.nodes.len()).and_then(|spec| spec.network.as_ref());
@@ -53,6 +57,7 @@ impl Creation<'_> {
                 surveys,
                 load_balancer_addresses,
                 fixed_addresses: network.fixed_addresses,
+                took: start.elapsed(),
             })
         };
         self.engine.reporter().step(Step::PrepareNodes(self.config.nodes.len()), boot).await
@@ -175,7 +180,7 @@ async fn address_lock() -> Option<std::fs::File> {
     for _ in 0..3000 {
         match file.try_lock() {
             Err(std::fs::TryLockError::WouldBlock) => {
-                tokio::time::sleep(std::time::Duration::from_millis(20)).await
+                tokio::time::sleep(Duration::from_millis(20)).await
             }
             _ => break,
         }

@@ -12,9 +12,9 @@ use crate::api::Api;
 use crate::config::Role;
 use crate::error::Context;
 use crate::kubeconfig::Entry;
-use crate::node::{Files, Survey};
+use crate::node::{Files, LONGEST_BRING_UP, Survey};
 use crate::plan::{Facts, Plan};
-use crate::{Event, Result, Step, cluster, kubeadm};
+use crate::{Error, Event, Result, Step, cluster, kubeadm};
 
 impl Creation<'_> {
     pub(super) async fn start_kubernetes(
@@ -61,7 +61,7 @@ impl Creation<'_> {
         let endpoint = self.config.endpoint_name();
         let (published, ()) = tokio::try_join!(
             cluster::published_api(self.engine, &endpoint),
-            self.assemble(&plan, &api, &made, first_node),
+            patiently(launched.took, self.assemble(&plan, &api, &made, first_node)),
         )?;
         if let Some(limit) = wait {
             self.wait(&api, &plan, limit).await?;
@@ -181,4 +181,11 @@ impl Creation<'_> {
         }
         Ok(())
     }
+}
+
+/// Gives `work` five minutes, or more on a machine whose nodes were slow to boot.
+async fn patiently(boot: Duration, work: impl Future<Output = Result<()>>) -> Result<()> {
+    let limit = (boot * 60).clamp(Duration::from_secs(300), LONGEST_BRING_UP);
+    let late = |_| Error::new(format!("the cluster did not come up in {} s", limit.as_secs()));
+    tokio::time::timeout(limit, work).await.map_err(late)?
 }

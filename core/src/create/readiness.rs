@@ -7,11 +7,10 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 use tracing::instrument;
 
+use crate::Result;
 use crate::api::{Api, Objects};
 use crate::plan::{NodePlan, Plan};
-use crate::{Error, Result};
 
-const REGISTRATION_LIMIT: Duration = Duration::from_secs(300);
 /// How long a registered node is given to be Ready, before that is left to the cluster.
 const READY_GRACE: Duration = Duration::from_secs(15);
 const NOT_READY: &str = "node.kubernetes.io/not-ready";
@@ -20,9 +19,7 @@ const NOT_READY: &str = "node.kubernetes.io/not-ready";
 #[instrument(name = "registration", skip_all, fields(node = node.container))]
 pub(super) async fn registered(api: &Api, node: &NodePlan, has_network: bool) -> Result<()> {
     let reported = |object: &Value| object["status"]["conditions"].is_array();
-    timeout(REGISTRATION_LIMIT, watch_node(api, node, reported)).await.map_err(|_| {
-        Error::new(format!("the kubelet of {} never reported to the API", node.container))
-    })??;
+    watch_node(api, node, reported).await?;
     if has_network && let Ok(object) = timeout(READY_GRACE, watch_node(api, node, is_ready)).await {
         lift_not_ready(api, node, &object?).await;
     }

@@ -1,6 +1,7 @@
 //! The host's side of `scripts/bring-up`.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::{BOOT_SCRIPT, Files, NodeFile, Survey, archive, boot_files, unpack};
 use crate::config::Role;
@@ -11,6 +12,8 @@ const SCRIPT: &str = "/kind/rekind/bring-up";
 /// The last file of a delivery. It holds the version of the format of `/kind/rekind`.
 const DELIVERED: &str = "/kind/rekind/delivered";
 const FORMAT: &str = "1\n";
+/// The longest that any part of a bring-up may take, on the slowest machine. The script has it too.
+pub(crate) const LONGEST_BRING_UP: Duration = Duration::from_secs(1800);
 
 /// A container's command, which waits for rekind's files and then boots into `init`.
 ///
@@ -109,7 +112,10 @@ impl BringUp {
         words.extend(settings.iter().map(|(name, value)| format!("{name}={value}")));
         words.extend([SCRIPT.into(), verb.into()]);
         words.extend_from_slice(arguments);
-        self.engine.command(&self.node, words).label(format!("bring-up {verb}"))
+        self.engine
+            .command(&self.node, words)
+            .label(format!("bring-up {verb}"))
+            .limit(LONGEST_BRING_UP)
     }
 
     /// Runs a verb. The script's own account of a failure becomes the error.

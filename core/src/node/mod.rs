@@ -4,6 +4,6 @@ mod bring_up;
 mod files;
 mod survey;
 
-pub(crate) use bring_up::{BringUp, awaiting_delivery};
+pub(crate) use bring_up::{BringUp, LONGEST_BRING_UP, awaiting_delivery};
 pub(crate) use files::{BOOT_SCRIPT, CNI_TEMPLATE, Files, NodeFile, archive, boot_files, unpack};
 pub(crate) use survey::Survey;

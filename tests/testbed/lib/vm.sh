@@ -4,18 +4,23 @@
 vm-up() {
   live_pid vm >/dev/null && return
   ! init_pid >/dev/null || die "take the sandbox down first"
+  local qemu libraries
+  qemu=$(part qemu trixie)/root/usr
+  libraries=$qemu/lib/x86_64-linux-gnu
   rm -f "$dir/vm/disk.img"
   # shellcheck disable=SC2016
   (exec_shifted unshare --mount sh -ec 'mount --bind "$1" "$2/share"; mke2fs -q -t ext4 -d "$2" "$3" 40G' - \
     "$dir/share" "$root" "$dir/vm/disk.img") >/dev/null
-  # A processor without AVX, which programs prefer where they find it, and which is slow to emulate.
-  qemu-system-x86_64 -accel tcg,thread=multi -cpu Westmere -smp 2 -m 6G -nodefaults -display none -daemonize \
+  # Five-level paging and SMAP are slow to emulate.
+  "$libraries/ld-linux-x86-64.so.2" --library-path "$libraries" "$qemu/bin/qemu-system-x86_64" \
+    -L "$qemu/share/qemu" -L "$qemu/share/seabios" \
+    -accel tcg,thread=multi -cpu max,la57=off,smap=off -smp 2 -m 6G -nodefaults -display none -daemonize \
     -pidfile "$dir/vm.pid" -serial "file:$dir/vm.log" \
     -kernel "$root"/boot/vmlinuz-* -initrd "$root"/boot/initrd.img-* \
     -append "root=/dev/vda rw console=ttyS0 net.ifnames=0 mitigations=off quiet ${TESTBED_KERNEL_ARGS:-}" \
     -drive "file=$dir/vm/disk.img,format=raw,if=virtio,cache=unsafe" -device virtio-rng-pci \
     -netdev "user,id=n,net=192.0.2.0/24,restrict=on,hostfwd=tcp:127.0.0.1:$ssh_port-192.0.2.15:22" \
-    -device virtio-net-pci,netdev=n
+    -device virtio-net-pci,netdev=n,romfile=
   wait_for 300 vm-run root true
 }
 
