@@ -1,5 +1,5 @@
 //! What the sandbox cannot show: real cgroup controllers, real root, other file systems, and an
-//! engine on another machine. Emulation is slow, so CI runs only the first test.
+//! engine on another machine. Emulation is slow, so `tests/run vm` runs only the first test.
 
 mod remote;
 
