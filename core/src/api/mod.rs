@@ -43,7 +43,7 @@ impl Api {
     /// What is at `path`, as soon as something is.
     pub(crate) async fn get(&self, path: &str) -> Result<Bytes> {
         let response = self.persist(Method::GET, path, "", Bytes::new()).await?;
-        Ok(expect(response, &[], path).await?.collect().await.context(path)?.to_bytes())
+        read(expect(response, &[], path).await?, path).await
     }
 
     /// The path of the collection that `object` belongs in.
@@ -68,12 +68,14 @@ impl Api {
     pub(crate) async fn create(&self, collection: &str, object: &Value) -> Result<bool> {
         let body = object.to_string().into();
         let response = self.persist(Method::POST, collection, "application/json", body).await?;
-        Ok(expect(response, &[StatusCode::CONFLICT], collection).await?.status().is_success())
+        let response = expect(response, &[StatusCode::CONFLICT], collection).await?;
+        let created = response.status().is_success();
+        read(response, collection).await.map(|_| created)
     }
 
     pub(crate) async fn patch(&self, path: &str, kind: &str, patch: &Value) -> Result<()> {
         let response = self.persist(Method::PATCH, path, kind, patch.to_string().into());
-        expect(response.await?, &[], path).await.map(drop)
+        read(expect(response.await?, &[], path).await?, path).await.map(drop)
     }
 
     /// Watches a collection until `pick` finds something in it. The caller sets the time limit.
@@ -167,6 +169,11 @@ async fn expect(
         return Ok(response);
     }
     Err(refusal(response).await.context(format!("the API server refuses {path}")))
+}
+
+/// The server logs errors about a response that is dropped unread.
+async fn read(response: Response<Incoming>, path: &str) -> Result<Bytes> {
+    Ok(response.collect().await.context(path)?.to_bytes())
 }
 
 async fn refusal(response: Response<Incoming>) -> Error {
