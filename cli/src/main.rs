@@ -2,6 +2,7 @@
 
 mod app;
 mod args;
+mod autostart;
 mod commands;
 mod interrupt;
 mod program;

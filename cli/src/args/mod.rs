@@ -11,7 +11,7 @@ use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser};
 use rekind_core::Error;
 
 pub(crate) use cobra::asks_for_quiet;
-pub(crate) use shared::{ConfigFlags, KubeconfigFlag, NameFlag};
+pub(crate) use shared::{AutostartFlag, ConfigFlags, KubeconfigFlag, NameFlag};
 
 use crate::commands::Command;
 use crate::program::Program;

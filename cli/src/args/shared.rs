@@ -9,6 +9,7 @@ use rekind_core::kubeconfig::Kubeconfigs;
 use rekind_core::{Error, Result};
 
 use crate::app::App;
+use crate::autostart::Autostart;
 
 #[derive(Args)]
 pub(crate) struct NameFlag {
@@ -44,6 +45,19 @@ impl KubeconfigFlag {
     }
 }
 
+#[derive(Args)]
+pub(crate) struct AutostartFlag {
+    /// Install a systemd user unit that starts the cluster at boot
+    #[arg(long)]
+    autostart: bool,
+}
+
+impl AutostartFlag {
+    pub(crate) fn prepare(&self, cluster: &str) -> Result<Option<Autostart>> {
+        self.autostart.then(|| Autostart::prepare(cluster)).transpose()
+    }
+}
+
 /// A config file, and what wins over it.
 #[derive(Args)]
 pub(crate) struct ConfigFlags {
@@ -68,6 +82,15 @@ pub(crate) struct ConfigFlags {
 }
 
 impl ConfigFlags {
+    /// The name, if it is on the command line.
+    pub(crate) fn name_flag(&self) -> Option<&str> {
+        self.name.name.as_deref().filter(|name| !name.is_empty())
+    }
+
+    pub(crate) fn has_file(&self) -> bool {
+        self.config.as_ref().is_some_and(|path| !path.is_empty())
+    }
+
     pub(crate) async fn load(&self, app: &App) -> Result<Config> {
         let mut overrides = Overrides::default();
         overrides.name = self.name.given();

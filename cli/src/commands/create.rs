@@ -6,7 +6,7 @@ use rekind_core::{CreateOptions, Engine, Error, Result};
 use tracing::Instrument;
 
 use crate::app::App;
-use crate::args::{ConfigFlags, KubeconfigFlag, duration};
+use crate::args::{AutostartFlag, ConfigFlags, KubeconfigFlag, duration};
 
 #[derive(Subcommand)]
 pub(crate) enum Create {
@@ -30,6 +30,13 @@ pub(crate) struct CreateCluster {
     #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = duration::parse)]
     wait: Duration,
 
+    #[command(flatten)]
+    autostart: AutostartFlag,
+
+    /// Go on even if a check of the machine says that the cluster cannot run
+    #[arg(long)]
+    skip_checks: bool,
+
     /// Show where the time went
     #[arg(long)]
     timings: bool,
@@ -51,12 +58,17 @@ impl CreateCluster {
         let config = app.interrupt.cancels(self.config.load(app)).await?;
         let mut options = CreateOptions::new(self.kubeconfig.locate()?);
         options.retain = self.retain;
+        options.skip_checks = self.skip_checks;
         options.wait = Some(self.wait).filter(|wait| !wait.is_zero());
+        let autostart = self.autostart.prepare(config.name())?;
         let choose = choose_engine(app, &config).instrument(tracing::info_span!("choose engine"));
         let engine = app.interrupt.cancels(choose).await?;
 
         app.terminal.say(format_args!("Creating cluster {:?} ...", config.name()));
         engine.create_cluster(&config, &options, app.interrupt.received()).await?;
+        if let Some(autostart) = autostart {
+            autostart.install(app, engine.name())?;
+        }
 
         let context = format!("kind-{}", config.name());
         let path = self.kubeconfig.given().map(|path| shell_word(&path.to_string_lossy()));
@@ -73,6 +85,7 @@ impl CreateCluster {
 /// A namesake on another engine counts too, since the two would share their kubeconfig entries.
 async fn choose_engine(app: &App, config: &Config) -> Result<Engine> {
     let (name, program) = (config.name(), app.program.name());
+    app.providers.settle(name).await?;
     match tokio::try_join!(app.providers.engine(), app.providers.cluster(name))? {
         (engine, None) => Ok(engine),
         (_, Some(cluster)) => {

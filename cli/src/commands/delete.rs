@@ -6,6 +6,7 @@ use tokio::sync::Mutex;
 
 use crate::app::App;
 use crate::args::{KubeconfigFlag, NameFlag};
+use crate::autostart::Autostart;
 
 #[derive(Subcommand)]
 pub(crate) enum Delete {
@@ -44,12 +45,16 @@ impl Delete {
 
 async fn one(app: &App, name: &str, kubeconfig: &KubeconfigFlag) -> Result<()> {
     app.terminal.say(format_args!("Deleting cluster {name:?} ..."));
+    app.providers.settle(name).await.map_err(|error| failed(name, error))?;
     let cluster = app.providers.cluster(name).await.map_err(|error| failed(name, error))?;
     delete(app, name, cluster.iter(), &Mutex::new(kubeconfig.locate())).await
 }
 
 /// With no `names`, all.
 async fn several(app: &App, names: Option<Vec<String>>, kubeconfig: &KubeconfigFlag) -> Result<()> {
+    for name in names.iter().flatten() {
+        app.providers.settle(name).await?;
+    }
     let clusters = app.providers.clusters().await;
     let clusters = clusters.map_err(|error| error.context("failed listing clusters for delete"))?;
     let mut names = names.unwrap_or_else(|| clusters.iter().map(|it| it.name().into()).collect());
@@ -71,7 +76,7 @@ async fn several(app: &App, names: Option<Vec<String>>, kubeconfig: &KubeconfigF
     Ok(())
 }
 
-/// Removes the containers and the kubeconfig entries, each whatever becomes of the other.
+/// Removes the containers, the kubeconfig entries and the unit, each whatever becomes of the others.
 /// The mutex spares parallel deletions from polling for the file's lock.
 async fn delete(
     app: &App,
@@ -85,12 +90,13 @@ async fn delete(
         app.terminal.say(format_args!("Deleted nodes: {}", go_list(nodes)));
         Ok(())
     });
+    let containers = join_all(containers).await;
+    // Last, since a create that the deletion has waited for writes them last.
     let entries =
-        async { kubeconfigs.lock().await.as_ref().map_err(Error::clone)?.remove(name).await };
-    let (containers, entries) = tokio::join!(join_all(containers), entries);
+        async { kubeconfigs.lock().await.as_ref().map_err(Error::clone)?.remove(name).await }.await;
     containers
         .into_iter()
-        .chain([entries])
+        .chain([entries, Autostart::remove(name)])
         .collect::<Result<()>>()
         .map_err(|error| failed(name, error))
 }

@@ -5,9 +5,11 @@ mod check;
 mod completion;
 mod create;
 mod delete;
+mod doctor;
 mod export;
 mod get;
 mod load;
+mod power;
 mod version;
 
 use clap::Subcommand;
@@ -32,6 +34,8 @@ pub(crate) enum Command {
     /// Delete one cluster or several
     #[command(subcommand)]
     Delete(delete::Delete),
+    /// Check that this machine can run a cluster, or find what is wrong with one
+    Doctor(doctor::Doctor),
     /// Export a kubeconfig, logs or a config
     #[command(subcommand)]
     Export(export::Export),
@@ -41,6 +45,12 @@ pub(crate) enum Command {
     /// Load images into nodes
     #[command(subcommand)]
     Load(load::Load),
+    /// Start a cluster again
+    #[command(subcommand)]
+    Start(power::Start),
+    /// Stop a cluster
+    #[command(subcommand)]
+    Stop(power::Stop),
     /// Print the version; with --quiet, only its number
     Version(version::Version),
 }
@@ -59,9 +69,12 @@ impl Command {
             Self::Completion(command) => command.run(app),
             Self::Create(command) => command.run(app).await,
             Self::Delete(command) => interrupt.cancels(command.run(app)).await,
+            Self::Doctor(command) => interrupt.cancels(command.run(app)).await,
             Self::Export(command) => interrupt.cancels(command.run(app)).await,
             Self::Get(command) => interrupt.cancels(command.run(app)).await,
             Self::Load(command) => interrupt.cancels(command.run(app)).await,
+            Self::Start(command) => interrupt.cancels(command.run(app)).await,
+            Self::Stop(command) => interrupt.cancels(command.run(app)).await,
             Self::Version(command) => command.run(app),
         }
     }

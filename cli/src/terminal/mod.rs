@@ -17,8 +17,8 @@ use self::step::Running;
 
 pub(crate) const GOOD: Style = AnsiColor::Green.on_default();
 pub(crate) const BAD: Style = AnsiColor::Red.on_default();
-const CAUTION: Style = AnsiColor::Yellow.on_default();
-const ADVICE: Style = AnsiColor::Cyan.on_default();
+pub(crate) const CAUTION: Style = AnsiColor::Yellow.on_default();
+pub(crate) const ADVICE: Style = AnsiColor::Cyan.on_default();
 
 #[derive(Clone)]
 pub(crate) struct Terminal {

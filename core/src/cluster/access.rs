@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use rekind_plugin_api::message::{Location, Protocol};
 
-use super::{Cluster, NodeRole};
+use super::{Cluster, Journal, NodeRole};
 use crate::kubeconfig::Entry;
 use crate::plan::API_PORT;
 use crate::{Engine, Error, Result};
@@ -15,7 +15,7 @@ impl Cluster {
     /// Its kubeconfig entries: for the nodes' network if `internal`, else for the user's machine.
     pub async fn kubeconfig(&self, internal: bool) -> Result<Entry> {
         let control_planes = || self.nodes_with(NodeRole::ControlPlane);
-        let first = control_planes().next().ok_or_else(|| {
+        let endpoint = control_planes().next().and(self.endpoint()).ok_or_else(|| {
             Error::new(format!(
                 "could not locate any control plane nodes for cluster named '{}'",
                 self.name
@@ -23,9 +23,8 @@ impl Cluster {
         })?;
         let source = control_planes().find(|node| node.running).ok_or_else(|| {
             Error::new(format!("no control plane of cluster {:?} is running", self.name))
-                .with_hint(format!("start its containers with {}", self.engine.name()))
+                .with_hint(format!("run `rekind start cluster --name {}`", self.name))
         })?;
-        let endpoint = self.nodes_with(NodeRole::LoadBalancer).next().unwrap_or(first);
         let server = async {
             if internal {
                 Ok(None)
@@ -35,6 +34,7 @@ impl Cluster {
         };
         let read = self.engine.command(&source.name, ["cat", ADMIN_CONF]).run();
         let (admin_conf, server) = tokio::try_join!(read, server)?;
+        Journal::adopt(&self.name);
         Entry::from_admin_conf(&self.name, &String::from_utf8_lossy(&admin_conf), server.as_deref())
     }
 }

@@ -1,7 +1,9 @@
 //! Clusters that exist. The engine is the database: they are found by their containers' labels.
 
 mod access;
+mod journal;
 pub(crate) mod labels;
+mod power;
 
 use std::collections::BTreeMap;
 
@@ -9,6 +11,7 @@ use futures_util::future::join_all;
 use rekind_plugin_api::message::{Container, State};
 
 pub(crate) use self::access::{ADMIN_CONF, announce_api, published_api};
+pub(crate) use self::journal::Journal;
 use crate::{Engine, Error, Result};
 
 /// A cluster that rekind or kind made.
@@ -25,6 +28,9 @@ pub struct Node {
     name: String,
     role: NodeRole,
     running: bool,
+    /// Whether rekind made it, and not kind.
+    ours: bool,
+    creation: Option<String>,
 }
 
 /// What a container is to its cluster.
@@ -89,8 +95,21 @@ impl Cluster {
 
     /// Removes its containers and their volumes, all at once, and goes on past a failure.
     pub async fn delete(&self) -> Result<()> {
+        let mut journal = Journal::open(&self.name, self.engine.reporter()).await?;
+        journal.recover(&self.engine).await?;
+        if let Some(creation) = self.nodes.iter().find_map(|node| node.creation.as_deref()) {
+            journal.begin(&self.engine, creation);
+        }
         let names: Vec<_> = self.nodes.iter().map(|node| node.name.clone()).collect();
-        self.engine.remove_nodes(&names).await
+        self.engine.remove_nodes(&names).await?;
+        journal.end();
+        Ok(())
+    }
+
+    /// The container that publishes the API.
+    pub(crate) fn endpoint(&self) -> Option<&Node> {
+        let first = |role| self.nodes_with(role).next();
+        first(NodeRole::LoadBalancer).or_else(|| first(NodeRole::ControlPlane))
     }
 
     /// Its control planes and workers.
@@ -131,6 +150,8 @@ impl From<Container> for Node {
             _ => NodeRole::Other,
         };
         let running = container.state == State::Running;
-        Self { name: container.name, role, running }
+        let ours = container.labels.contains_key(labels::FORMAT);
+        let creation = container.labels.get(labels::CREATION).cloned();
+        Self { name: container.name, role, running, ours, creation }
     }
 }

@@ -1,21 +1,24 @@
 //! Giving up a create: first the evidence, then the clean-up.
 
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::Creation;
 use crate::Error;
-use crate::cluster::labels;
+use crate::doctor::symptoms;
 use crate::engine::last_lines;
-use crate::node::BringUp;
+use crate::node::{BringUp, plain};
 
 const EVIDENCE_LIMIT: Duration = Duration::from_secs(10);
 
 impl Creation<'_> {
     /// Adds the evidence to `error`, and then removes the containers that held it.
-    pub(super) async fn abandon(&self, mut error: Error, retain: bool) -> Error {
-        if !self.has_containers.load(Ordering::Relaxed) {
+    pub(super) async fn abandon(&self, mut error: Error) -> Error {
+        let (mut journal, retain) = (self.journal.lock().await, self.options.retain);
+        if journal.unfinished_on().is_none() {
             return error;
+        }
+        if retain {
+            journal.end();
         }
         self.unfinished.close();
         self.unfinished.wait().await;
@@ -25,12 +28,10 @@ impl Creation<'_> {
             self.engine.reporter().warn(format!("cannot clean up: {fault}"), remedy);
             error
         };
-        let made = match self.engine.containers(labels::CREATION, Some(&self.id)).await {
-            Ok(containers) => containers,
+        let names = match self.engine.made_by(&self.id).await {
+            Ok(names) => names,
             Err(fault) => return stranded(error, fault),
         };
-        let mut names: Vec<_> = made.into_iter().map(|container| container.name).collect();
-        names.sort();
 
         // The longest name in the message, since `a-worker` is part of `a-worker2`.
         let message = error.to_string();
@@ -40,17 +41,19 @@ impl Creation<'_> {
             for (title, text) in self.evidence(node).await {
                 error = error.with_evidence(format!("{title} of {node}"), &text);
             }
-            error = error.with_hint(if retain {
+            error = symptoms::explain(error).with_hint(if retain {
                 format!("the nodes are kept: see `rekind export logs --name {name}`")
             } else {
                 "run it again with --retain, and then `rekind export logs`".into()
             });
         }
         if retain || names.is_empty() {
+            journal.end();
             return error;
         }
         match self.engine.remove_nodes(&names).await {
             Ok(()) => {
+                journal.end();
                 self.engine.reporter().note(format!("Deleted nodes: {}", names.join(", ")));
                 error
             }
@@ -70,27 +73,5 @@ impl Creation<'_> {
             .into_iter()
             .filter_map(|(title, text)| Some((title, tail(text.ok()?.ok()?))))
             .collect()
-    }
-}
-
-/// Text from a node's terminal, without its colours and control characters.
-fn plain(text: &str) -> String {
-    let mut pieces = text.split('\x1b');
-    let first = pieces.next().unwrap_or_default();
-    let after_sequence = |piece| {
-        str::split_once(piece, |c: char| c.is_ascii_alphabetic()).map_or("", |(_, rest)| rest)
-    };
-    let visible = std::iter::once(first).chain(pieces.map(after_sequence));
-    visible.flat_map(str::chars).filter(|c| *c == '\n' || !c.is_control()).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn colours_and_carriage_returns_are_taken_out_of_a_log() {
-        assert_eq!(
-            super::plain("[\x1b[0;32m  OK  \x1b[0m] Started\r\nnext\x1b"),
-            "[  OK  ] Started\nnext"
-        );
     }
 }

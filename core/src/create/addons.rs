@@ -2,7 +2,7 @@
 
 use futures_util::future::try_join_all;
 use serde_json::{Value, json};
-use tracing::{Instrument, info_span, instrument};
+use tracing::instrument;
 
 use crate::Result;
 use crate::api::Api;
@@ -63,22 +63,21 @@ async fn hasten_dns(api: &Api) -> Result<()> {
     api.patch(&format!("{COREDNS}/coredns"), "application/json-patch+json", &patch).await
 }
 
-/// Runs the phases of `kubeadm init` that need the API, and waits for it to be ready.
+/// Runs the phases of `kubeadm init` that need the API.
 #[instrument(name = "kubeadm's add-ons", skip_all)]
 pub(super) async fn finish_init(api: &Api, first: &BringUp, plan: &Plan) -> Result<()> {
-    let ready = || api.ready().instrument(info_span!("API ready"));
     // The server takes nearly everything a second or two before it is ready. If kubeadm asks for a
     // Service's address too soon it gives up, and as its phases can be repeated, they are.
     let phases = async {
         if first.finish(&plan.late_phases).await.is_err() {
-            ready().await?;
+            api.ready().await?;
             first.finish(&plan.late_phases).await?;
         }
         Ok(())
     };
     let dns =
         async { if plan.runs_phase("addon/coredns") { hasten_dns(api).await } else { Ok(()) } };
-    tokio::try_join!(phases, dns, ready()).map(drop)
+    tokio::try_join!(phases, dns).map(drop)
 }
 
 /// Creates the objects of one of the image's manifests, in order.

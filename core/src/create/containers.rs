@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
@@ -17,10 +16,12 @@ use tracing::{Instrument, info_span};
 
 use super::Creation;
 use super::ports::Ports;
-use super::site::{check_architectures, variable};
+use super::site::check_architectures;
 use crate::cluster::labels;
 use crate::config::Role;
+use crate::doctor::{Machine, shadowed_route};
 use crate::error::Context;
+use crate::host::variable;
 use crate::node::{BringUp, Survey};
 use crate::plan::{addresses, containers};
 use crate::{Error, Result, Step};
@@ -31,6 +32,8 @@ pub(super) struct Launched {
     pub surveys: Vec<Survey>,
     pub load_balancer_addresses: Vec<IpAddr>,
     pub fixed_addresses: bool,
+    /// The engine's machine, if it is this one.
+    pub host: Machine,
     /// How long they took to boot, which tells how fast the machine is.
     pub took: Duration,
 }
@@ -38,17 +41,23 @@ pub(super) struct Launched {
 impl Creation<'_> {
     pub(super) async fn launch(&self) -> Result<Launched> {
         let network_name = self.network_name();
-        let (info, images, network) = tokio::try_join!(
-            self.checked_engine(),
-            self.ensure_images(),
-            self.ensure_network(&network_name),
-        )?;
+        let (info, host) = self.checked_engine().await?;
+        let (images, network) =
+            tokio::try_join!(self.ensure_images(), self.ensure_network(&network_name))?;
+        let subnets: Vec<IpNet> =
+            network.subnets.iter().filter_map(|subnet| subnet.parse().ok()).collect();
+        if let Some((route, interface)) = shadowed_route(&host, &subnets, info.rootless) {
+            self.engine.reporter().warn(
+                format!("network {network_name:?} has the addresses of {route} on {interface}, which nodes therefore cannot reach"),
+                "to reach them, remove that network and make it anew with another subnet",
+            );
+        }
         check_architectures(info, &images, self.engine.reporter());
 
         let boot = async {
             let turn = address_lock().await;
             let start = Instant::now();
-            let specs = self.specs(info, &images, &network_name, &network).await?;
+            let specs = self.specs(info, &images, &network_name, &network, &subnets).await?;
             let load_balancer =
                 specs.get(self.config.nodes.len()).and_then(|spec| spec.network.as_ref());
             let load_balancer_addresses = load_balancer.map(addresses::of).unwrap_or_default();
@@ -57,6 +66,7 @@ impl Creation<'_> {
                 surveys,
                 load_balancer_addresses,
                 fixed_addresses: network.fixed_addresses,
+                host,
                 took: start.elapsed(),
             })
         };
@@ -69,6 +79,7 @@ impl Creation<'_> {
         images: &BTreeMap<String, (String, Image)>,
         network_name: &str,
         network: &Network,
+        subnets: &[IpNet],
     ) -> Result<Vec<ContainerSpec>> {
         let existing = self.engine.containers(labels::CLUSTER, None).await?;
         if existing
@@ -77,24 +88,17 @@ impl Creation<'_> {
         {
             return Err(self.name_taken());
         }
-        let subnets: Vec<IpNet> =
-            network.subnets.iter().filter_map(|subnet| subnet.parse().ok()).collect();
         let count =
             self.config.nodes.len() + usize::from(self.config.load_balancer_name().is_some());
         let places = if network.fixed_addresses {
             let taken =
                 existing.iter().flat_map(reserved).chain(network.used_addresses.iter().copied());
-            addresses::allocate(network_name, &subnets, &taken.collect(), count)?
+            addresses::allocate(network_name, subnets, &taken.collect(), count)?
         } else {
             vec![Attachment { network: network_name.into(), ..Attachment::default() }; count]
         };
-        let site = containers::Site {
-            engine,
-            subnets: &subnets,
-            images,
-            variable: &variable,
-            creation: &self.id,
-        };
+        let site =
+            containers::Site { engine, subnets, images, variable: &variable, creation: &self.id };
         let mut ports = Ports::new(engine.location);
         containers::specs(
             self.config,
@@ -118,7 +122,7 @@ impl Creation<'_> {
         specs: Vec<ContainerSpec>,
         turn: Option<std::fs::File>,
     ) -> Result<Vec<Survey>> {
-        self.has_containers.store(true, Ordering::Relaxed);
+        self.journal.lock().await.begin(self.engine, &self.id);
         let at_once = if self.engine.can(capability::PARALLEL_START) { specs.len() } else { 1 };
         let (slots, turn) = (&Semaphore::new(at_once), Arc::new(turn));
         let turns = vec![turn; specs.len()];

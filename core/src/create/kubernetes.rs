@@ -10,18 +10,15 @@ use super::containers::Launched;
 use super::{Creation, addons, random_word, readiness};
 use crate::api::Api;
 use crate::config::Role;
+use crate::doctor::delegation_remedy;
 use crate::error::Context;
 use crate::kubeconfig::Entry;
-use crate::node::{Files, LONGEST_BRING_UP, Survey};
+use crate::node::{Files, LONGEST_BRING_UP};
 use crate::plan::{Facts, Plan};
 use crate::{Error, Event, Result, Step, cluster, kubeadm};
 
 impl Creation<'_> {
-    pub(super) async fn start_kubernetes(
-        &self,
-        launched: &Launched,
-        wait: Option<Duration>,
-    ) -> Result<Entry> {
+    pub(super) async fn start_kubernetes(&self, launched: &Launched) -> Result<Entry> {
         let reporter = self.engine.reporter();
         let plan = self.plan(launched).await?;
         let first = self.inside(&plan.first);
@@ -63,7 +60,7 @@ impl Creation<'_> {
             cluster::published_api(self.engine, &endpoint),
             patiently(launched.took, self.assemble(&plan, &api, &made, first_node)),
         )?;
-        if let Some(limit) = wait {
+        if let Some(limit) = self.options.wait {
             self.wait(&api, &plan, limit).await?;
         }
         let server = cluster::announce_api(self.engine, published).await?;
@@ -72,7 +69,7 @@ impl Creation<'_> {
 
     async fn plan(&self, launched: &Launched) -> Result<Plan> {
         let surveys = &launched.surveys;
-        self.report_surveys(surveys);
+        self.report_surveys(launched);
         let versions: Vec<_> = surveys.iter().map(|survey| survey.version.clone()).collect();
         let rootless = surveys.iter().any(|survey| survey.user_namespace);
         kubeadm::review(self.config, &versions, rootless, self.engine.reporter())?;
@@ -89,8 +86,8 @@ impl Creation<'_> {
     }
 
     /// All nodes share a kernel, so what is true of the first's is said once.
-    fn report_surveys(&self, surveys: &[Survey]) {
-        let reporter = self.engine.reporter();
+    fn report_surveys(&self, launched: &Launched) {
+        let (surveys, reporter) = (&launched.surveys, self.engine.reporter());
         for (name, reason) in surveys.iter().flat_map(|survey| &survey.quirks) {
             reporter.quirk(name, reason);
         }
@@ -101,15 +98,7 @@ impl Creation<'_> {
                     "pods' CPU, memory and process limits are not enforced: the nodes' cgroups lack {}",
                     survey.missing_controllers.join(", ")
                 ),
-                "to enforce them, run this and log in again: sudo mkdir -p /etc/systemd/system/user@.service.d && \
-                 printf '[Service]\\nDelegate=cpu cpuset io memory pids\\n' | \
-                 sudo tee /etc/systemd/system/user@.service.d/delegate.conf && sudo systemctl daemon-reload",
-            );
-        }
-        if survey.cgroup_v1 {
-            reporter.warn(
-                "cgroup v1 is deprecated, and Kubernetes is dropping it",
-                "boot with systemd.unified_cgroup_hierarchy=1",
+                delegation_remedy(&launched.host),
             );
         }
     }

@@ -9,13 +9,17 @@ mod ports;
 mod readiness;
 mod site;
 
-use std::sync::atomic::AtomicBool;
+use std::pin::pin;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use ring::rand::{SecureRandom, SystemRandom};
+use tokio::sync::Mutex;
 use tracing::instrument;
 
+use crate::cluster::Journal;
 use crate::config::Config;
+use crate::error::Context;
 use crate::kubeconfig::Kubeconfigs;
 use crate::{Engine, Error, Result};
 
@@ -28,12 +32,14 @@ pub struct CreateOptions {
     pub retain: bool,
     /// Wait this long for the nodes and DNS. Running out is a warning.
     pub wait: Option<Duration>,
+    /// Go on whatever the checks of the machine find.
+    pub skip_checks: bool,
 }
 
 impl CreateOptions {
     /// Options that neither retain nor wait.
     pub fn new(kubeconfigs: Kubeconfigs) -> Self {
-        Self { kubeconfigs, retain: false, wait: None }
+        Self { kubeconfigs, retain: false, wait: None, skip_checks: false }
     }
 }
 
@@ -41,10 +47,11 @@ impl CreateOptions {
 struct Creation<'a> {
     engine: &'a Engine,
     config: &'a Config,
+    options: &'a CreateOptions,
     /// The value of the label that marks its containers.
     id: String,
-    /// Whether it has asked for any container yet.
-    has_containers: AtomicBool,
+    /// It is begun before the first container is asked for.
+    journal: Mutex<Journal>,
     /// Engine calls that must end before cleaning up: one that is cut off may still take effect.
     unfinished: tokio_util::task::TaskTracker,
 }
@@ -61,30 +68,44 @@ impl Engine {
         interrupted: impl Future<Output = ()>,
     ) -> Result<()> {
         options.kubeconfigs.check_writable()?;
+        let mut interrupted = pin!(interrupted.map(|()| Error::new("interrupted")));
+        let turn = async {
+            let mut journal = Journal::open(config.name(), self.reporter()).await?;
+            journal.recover(self).await?;
+            journal.end();
+            Ok::<_, Error>(journal)
+        };
+        let journal = tokio::select! {
+            journal = turn => journal?,
+            error = &mut interrupted => return Err(error),
+        };
         let creation = Creation {
             engine: self,
             config,
+            options,
             id: random_word(12)?,
-            has_containers: AtomicBool::new(false),
+            journal: Mutex::new(journal),
             unfinished: Default::default(),
         };
         let made = tokio::select! {
-            made = creation.run(options.wait) => made,
-            () = interrupted => Err(Error::new("interrupted")),
+            made = creation.run() => made,
+            error = interrupted => Err(error),
         };
-        match made {
-            Ok(entry) => options.kubeconfigs.merge(&entry).await.map_err(|error| {
-                error.context("the cluster is running, but `export kubeconfig` must be run for it")
-            }),
-            Err(error) => Err(creation.abandon(error, options.retain).await),
-        }
+        let entry = match made {
+            Ok(entry) => entry,
+            Err(error) => return Err(creation.abandon(error).await),
+        };
+        let merged = options.kubeconfigs.merge(&entry).await;
+        creation.journal.lock().await.end();
+        merged.context("the cluster is running, but `export kubeconfig` must be run for it")
     }
 }
 
 impl Creation<'_> {
-    async fn run(&self, wait: Option<Duration>) -> Result<crate::kubeconfig::Entry> {
+    async fn run(&self) -> Result<crate::kubeconfig::Entry> {
         let launched = self.launch().await?;
-        self.start_kubernetes(&launched, wait).await
+        let checked = self.check_from_node(&launched.host);
+        Ok(tokio::try_join!(checked, self.start_kubernetes(&launched))?.1)
     }
 }
 

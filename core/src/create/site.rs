@@ -7,7 +7,9 @@ use tracing::instrument;
 
 use super::Creation;
 use crate::config::IpFamily;
+use crate::doctor::{self, Machine, Stage};
 use crate::error::Context;
+use crate::host::variable;
 use crate::plan::{addresses, containers};
 use crate::{Error, Result, Step};
 
@@ -22,15 +24,27 @@ impl Creation<'_> {
         name
     }
 
-    #[instrument(name = "engine info", skip_all)]
-    pub(super) async fn checked_engine(&self) -> Result<&EngineInfo> {
-        let info = self.engine.info().await?;
-        if info.rootless && info.cgroup_version == Some(1) {
-            return Err(Error::new("a rootless engine requires cgroup v2").with_hint(
-                "boot with systemd.unified_cgroup_hierarchy=1 (WSL: cgroup_no_v1=all), or use a rootful engine",
-            ));
+    /// Facts about the engine and its machine, if they can run the cluster.
+    #[instrument(name = "checks", skip_all)]
+    pub(super) async fn checked_engine(&self) -> Result<(&EngineInfo, Machine)> {
+        let (info, here) = tokio::join!(self.engine.info(), Machine::here());
+        let (info, host) = info.map(|info| (info, doctor::on_engines_side(info, here)))?;
+        self.check(Stage::BeforeAnything, info, &host).map(|()| (info, host))
+    }
+
+    #[instrument(name = "checks in a node", skip_all)]
+    pub(super) async fn check_from_node(&self, host: &Machine) -> Result<()> {
+        let Some(node) = self.config.nodes.first() else { return Ok(()) };
+        // If the node is gone, the bring-up has more to say about it.
+        let inside = Machine::around(self.engine, &node.name).await.unwrap_or_default();
+        self.check(Stage::InFirstNode, self.engine.info().await?, &host.clone().with(inside))
+    }
+
+    fn check(&self, stage: Stage, info: &EngineInfo, machine: &Machine) -> Result<()> {
+        if self.options.skip_checks {
+            return Ok(());
         }
-        Ok(info)
+        doctor::preflight(stage, info, machine, self.config, self.engine.reporter())
     }
 
     /// Pulls are shown, and so made, one after another: they would only share the line.
@@ -68,11 +82,6 @@ impl Creation<'_> {
         }
         Ok(network)
     }
-}
-
-/// One of the user's environment variables. An empty one is unset.
-pub(super) fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
 pub(super) fn check_architectures(

@@ -6,7 +6,9 @@ mod pull;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rekind_plugin_api::message::{Container, ContainerDetails, Empty, EngineInfo, Filter, Image};
+use rekind_plugin_api::message::{
+    Container, ContainerDetails, Empty, EngineInfo, Filter, Image, Stop,
+};
 use rekind_plugin_api::{Call, ErrorKind, Provider};
 use tokio::sync::OnceCell;
 
@@ -108,6 +110,12 @@ impl Engine {
     pub(crate) async fn start(&self, container: &str) -> Result<()> {
         let started = self.limited(self.provider.start_container(container.into(), self.call()));
         started.await.map(drop).context(format!("cannot start container {container:?}"))
+    }
+
+    pub(crate) async fn stop(&self, container: &str, grace_seconds: u32) -> Result<()> {
+        let request = Stop { name: container.into(), grace_seconds };
+        let stopped = self.limited(self.provider.stop_container(request, self.call()));
+        stopped.await.map(drop).context(format!("cannot stop container {container:?}"))
     }
 
     /// Removes a container and its volumes. It is no fault if it is gone already.

@@ -37,7 +37,7 @@ impl Store<'_> {
     pub(super) async fn inventory(self, images: &[Wanted]) -> Result<Inventory> {
         if !self.node.is_running() {
             return Err(Error::new("it is not running")
-                .with_hint("start the node, or leave it out with --nodes"));
+                .with_hint("run `rekind start cluster`, or leave it out with --nodes"));
         }
         // Without filters, ctr would add up the size of every image in the node.
         let filters = images.iter().flat_map(|Wanted { id, names }| {

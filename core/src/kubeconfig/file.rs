@@ -84,13 +84,27 @@ fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
 /// The new content in a file of mode 0600 beside the old.
 fn stage(path: &Path, existing: Option<&File>, content: &[u8]) -> io::Result<NamedTempFile> {
     fs::create_dir_all(parent(path))?;
-    let mut staged = NamedTempFile::new_in(parent(path))?;
+    let mut staged = NamedTempFile::with_prefix_in(staged_prefix(path), parent(path))?;
     if let Some(existing) = existing {
         keep_owner(existing, staged.as_file())?;
     }
     staged.write_all(content)?;
     staged.as_file().sync_all()?;
     Ok(staged)
+}
+
+fn staged_prefix(path: &Path) -> String {
+    format!(".{}.rekind-", path.file_name().unwrap_or_default().display())
+}
+
+/// Only for the holder of the lock.
+pub(super) fn remove_staged(path: &Path) {
+    let path = follow_links(path);
+    for entry in fs::read_dir(parent(&path)).into_iter().flatten().flatten() {
+        if entry.file_name().to_string_lossy().starts_with(&staged_prefix(&path)) {
+            let _ = fs::remove_file(entry.path());
+        }
+    }
 }
 
 /// Under `sudo` the user's file must not become root's.

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{BOOT_SCRIPT, Files, NodeFile, Survey, archive, boot_files, unpack};
+use super::{BOOT_SCRIPT, Files, NodeFile, Survey, archive, boot_files, script, unpack};
 use crate::config::Role;
-use crate::engine::{Command, last_lines};
-use crate::{Engine, Error, Result};
+use crate::engine::Command;
+use crate::{Engine, Result};
 
 const SCRIPT: &str = "/kind/rekind/bring-up";
 /// The last file of a delivery. It holds the version of the format of `/kind/rekind`.
@@ -42,11 +42,13 @@ impl BringUp {
 
     /// Puts rekind's files in, which lets the node boot, and reports what it then is.
     pub(crate) async fn deliver(&self, role: Role) -> Result<Survey> {
-        // Images to unpack ahead of need: each group at once, the most urgent first.
+        // Images to unpack ahead of need: each group at once, the most urgent first. The add-ons'
+        // would only take the processor from the API server as it starts.
         let images: &[&str] = match role {
             Role::ControlPlane => &[
                 "pause|etcd|kube-apiserver",
                 "kube-scheduler|kube-controller-manager",
+                "once-ready",
                 "kube-proxy|coredns",
             ],
             Role::Worker => &["pause|kube-proxy"],
@@ -118,18 +120,7 @@ impl BringUp {
             .limit(LONGEST_BRING_UP)
     }
 
-    /// Runs a verb. The script's own account of a failure becomes the error.
     async fn run(&self, command: Command<'_>) -> Result<Vec<u8>> {
-        let finished = command.finish().await?;
-        if finished.code == 0 {
-            return Ok(finished.output);
-        }
-        let (before, cause) = match finished.errors.rsplit_once("ERROR: ") {
-            Some((before, cause)) => (before, cause.trim().to_owned()),
-            None => (&*finished.errors, format!("a step failed with status {}", finished.code)),
-        };
-        Err(Error::new(cause)
-            .context(&self.node)
-            .with_evidence("Command Output", last_lines(before, 20)))
+        script::run(command, &self.node).await
     }
 }

@@ -2,8 +2,12 @@
 
 mod bring_up;
 mod files;
+mod running;
+mod script;
 mod survey;
 
 pub(crate) use bring_up::{BringUp, LONGEST_BRING_UP, awaiting_delivery};
 pub(crate) use files::{BOOT_SCRIPT, CNI_TEMPLATE, Files, NodeFile, archive, boot_files, unpack};
+pub(crate) use running::Running;
+pub(crate) use script::plain;
 pub(crate) use survey::Survey;

@@ -151,7 +151,7 @@ fn node_ports(config: &Config, node: &NodeConfig) -> Vec<PortMapping> {
     ports
 }
 
-fn api_mapping(config: &Config) -> PortMapping {
+pub(crate) fn api_mapping(config: &Config) -> PortMapping {
     PortMapping {
         listen_address: config.networking.api_address,
         host_port: config.networking.api_port,

@@ -9,7 +9,7 @@ mod load_balancer;
 mod manifests;
 mod node;
 mod pod_network;
-mod proxy;
+pub(crate) mod proxy;
 mod registration;
 mod tuning;
 

@@ -1,12 +1,12 @@
 //! Each node's pod subnet, and the files that join the nodes' pods with no daemon.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
-use super::{Facts, Member, of_family};
-use crate::config::Config;
+use super::{API_PORT, Facts, Member, of_family};
+use crate::config::{Config, ProxyMode};
 use crate::error::Context;
 use crate::kubeadm::args;
 use crate::node::{CNI_TEMPLATE, NodeFile};
@@ -22,6 +22,8 @@ pub(super) struct PodNetwork {
     node_subnets: Vec<Vec<IpNet>>,
     pod_subnets: Vec<IpNet>,
     service_subnets: Vec<IpNet>,
+    /// The line that leads pods to the API before kube-proxy does.
+    early_api: Option<String>,
     hosts: Option<String>,
     default_cni: bool,
 }
@@ -44,7 +46,9 @@ impl PodNetwork {
         }
         // The API takes a node's subnets only once, so it gets those of every family or none.
         node_subnets.iter_mut().filter(|own| own.len() < pod_subnets.len()).for_each(Vec::clear);
+        let has_iptables = config.networking.proxy_mode == ProxyMode::Iptables;
         Ok(Self {
+            early_api: early_api(&members[0], &service_subnets).filter(|_| has_iptables),
             node_subnets,
             pod_subnets,
             service_subnets,
@@ -79,7 +83,10 @@ impl PodNetwork {
         let services = self.service_subnets.iter().map(|subnet| format!("service {subnet}\n"));
         files.extend([
             NodeFile::plain("/kind/rekind/routes", routes),
-            NodeFile::plain("/kind/rekind/subnets", pods.chain(services).collect::<String>()),
+            NodeFile::plain(
+                "/kind/rekind/subnets",
+                pods.chain(services).chain(self.early_api.clone()).collect::<String>(),
+            ),
             NodeFile::plain(
                 CNI_CONFIG,
                 cni_config(self.subnets_of(index), members[index].survey.mtu)?,
@@ -87,6 +94,14 @@ impl PodNetwork {
         ]);
         Ok(files)
     }
+}
+
+/// The API's Service has the first address after that of the first subnet.
+fn early_api(first: &Member, services: &[IpNet]) -> Option<String> {
+    let subnet = services.first()?;
+    let service = subnet.hosts().find(|address| *address != subnet.network())?;
+    let server = first.addresses.iter().find(|address| address.is_ipv4() == service.is_ipv4())?;
+    Some(format!("api {service} {}\n", SocketAddr::new(*server, API_PORT)))
 }
 
 fn controller_flag<'a>(cluster: &'a Value, name: &str) -> Option<&'a str> {

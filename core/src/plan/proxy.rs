@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::ops::Range;
 
+use rekind_plugin_api::message::{EngineInfo, Proxies};
+
 use super::containers::Site;
 use crate::Reporter;
 use crate::config::Config;
@@ -14,14 +16,7 @@ pub(super) fn variables(
     site: &Site,
     reporter: &Reporter,
 ) -> BTreeMap<String, String> {
-    let from_user =
-        |name: &str| (site.variable)(name).or_else(|| (site.variable)(&name.to_lowercase()));
-    let (mut http, mut https, mut bypass) =
-        (from_user("HTTP_PROXY"), from_user("HTTPS_PROXY"), from_user("NO_PROXY"));
-    if http.is_none() && https.is_none() {
-        let proxies = site.engine.proxies.clone();
-        (http, https, bypass) = (proxies.http, proxies.https, bypass.or(proxies.bypass));
-    }
+    let Proxies { http, https, bypass } = settings(site.engine, site.variable);
     if http.is_none() && https.is_none() && bypass.is_none() {
         return BTreeMap::new();
     }
@@ -36,6 +31,23 @@ pub(super) fn variables(
     let set = values.into_iter().filter_map(|(name, value)| Some((name, value?)));
     set.flat_map(|(name, value)| [(name.to_lowercase(), value.clone()), (name.into(), value)])
         .collect()
+}
+
+/// The user's environment, or else the engine client's own settings.
+pub(crate) fn settings(engine: &EngineInfo, variable: &dyn Fn(&str) -> Option<String>) -> Proxies {
+    let from_user = |name: &str| variable(name).or_else(|| variable(&name.to_lowercase()));
+    let (http, https, bypass) =
+        (from_user("HTTP_PROXY"), from_user("HTTPS_PROXY"), from_user("NO_PROXY"));
+    if http.is_some() || https.is_some() {
+        return Proxies { http, https, bypass };
+    }
+    let engines = engine.proxies.clone();
+    Proxies { bypass: bypass.or(engines.bypass), ..engines }
+}
+
+pub(crate) fn is_on_loopback(url: &str) -> bool {
+    let host = url[host_in(url)].trim_matches(['[', ']']);
+    host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }
 
 fn bypass_list(config: &Config, site: &Site, from_user: Option<String>) -> String {
@@ -59,16 +71,12 @@ fn off_loopback(
     host_name: Option<&str>,
     reporter: &Reporter,
 ) -> String {
-    let host = host_in(&url);
-    let text = url[host.clone()].trim_matches(['[', ']']);
-    if !text.eq_ignore_ascii_case("localhost")
-        && !text.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
-    {
+    if !is_on_loopback(&url) {
         return url;
     }
     let mut message = format!("{name} is on this machine's loopback, which the nodes cannot reach");
     if let Some(host_name) = host_name {
-        url.replace_range(host, host_name);
+        url.replace_range(host_in(&url), host_name);
         message += &format!("; they use {host_name} instead");
     }
     reporter.warn(

@@ -14,6 +14,7 @@ use super::load::load;
 use super::race::PATIENCE;
 use super::search::SearchPath;
 use super::table::{Origin, Plugin};
+use crate::cluster::Journal;
 use crate::{Cluster, Engine, Error, Event, Reporter, Result};
 
 const PROVIDER: &str = "REKIND_PROVIDER";
@@ -161,6 +162,26 @@ impl Providers {
         }
         let find = |engine: Engine| async move { engine.cluster(name).await };
         Ok(self.ask_all(find, Option::is_some).await?.pop().flatten())
+    }
+
+    /// Waits for any other command that is changing the cluster of that name, and removes the
+    /// containers of a create or delete that was cut short.
+    pub async fn settle(&self, cluster: &str) -> Result<()> {
+        if !Journal::exists(cluster) {
+            return Ok(());
+        }
+        let mut journal = Journal::open(cluster, &self.reporter).await?;
+        let Some(provider) = journal.unfinished_on() else { return Ok(()) };
+        // The engine in use may be that provider under an alias.
+        let engine = match self.engine().await? {
+            engine if engine.name() == provider => Ok(engine),
+            _ => self.connect(provider),
+        };
+        if let Err(error) = async { journal.recover(&engine?).await }.await {
+            let message = format!("cannot remove what an interrupted command has left: {error}");
+            self.reporter.send(Event::Warning { message, hint: error.hint().map(Into::into) });
+        }
+        Ok(())
     }
 
     /// Loads and probes every provider: those that are detected, in order, and then the rest.

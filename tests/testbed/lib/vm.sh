@@ -11,10 +11,10 @@ vm-up() {
   # shellcheck disable=SC2016
   (exec_shifted unshare --mount sh -ec 'mount --bind "$1" "$2/share"; mke2fs -q -t ext4 -d "$2" "$3" 40G' - \
     "$dir/share" "$root" "$dir/vm/disk.img") >/dev/null
-  # Five-level paging and SMAP are slow to emulate.
+  # On a newer model the kernel copies with `rep movsb`, which is emulated a byte at a time.
   "$libraries/ld-linux-x86-64.so.2" --library-path "$libraries" "$qemu/bin/qemu-system-x86_64" \
     -L "$qemu/share/qemu" -L "$qemu/share/seabios" \
-    -accel tcg,thread=multi -cpu max,la57=off,smap=off -smp 2 -m 6G -nodefaults -display none -daemonize \
+    -accel tcg,thread=multi -cpu Nehalem -smp 2 -m 6G -nodefaults -display none -daemonize \
     -pidfile "$dir/vm.pid" -serial "file:$dir/vm.log" \
     -kernel "$root"/boot/vmlinuz-* -initrd "$root"/boot/initrd.img-* \
     -append "root=/dev/vda rw console=ttyS0 net.ifnames=0 mitigations=off quiet ${TESTBED_KERNEL_ARGS:-}" \

@@ -23,7 +23,8 @@ const STOP_LIMIT: Duration = Duration::from_secs(3);
 /// Neither a socket's first listener nor a child's end can be awaited without signals or inotify.
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
 /// A socket's whole path has to fit in 104 bytes.
-const MAX_PARENT_LENGTH: usize = 70;
+const MAX_PARENT_LENGTH: usize = 64;
+const PREFIX: &str = "rekind-podman-";
 const SOCKET: &str = "api.sock";
 const LOG: &str = "log";
 
@@ -58,10 +59,13 @@ impl Service {
     ) -> Result<Self> {
         let start = async {
             let directory = private_directory(environment)?;
+            // The child keeps the lock for as long as it lives.
+            let log = File::create(directory.path().join(LOG))?;
+            let _ = log.try_lock();
             let child = serve(&directory.path().join(SOCKET))
                 .stdin(Stdio::piped())
                 .stdout(Stdio::null())
-                .stderr(File::create(directory.path().join(LOG))?)
+                .stderr(log)
                 // In the terminal's process group, Ctrl-C would end it before the clean-up.
                 .process_group(0)
                 .spawn()?;
@@ -127,7 +131,7 @@ impl Drop for Service {
 
 fn private_directory(environment: &Environment) -> Result<TempDir> {
     let mut builder = tempfile::Builder::new();
-    builder.prefix("rekind-").permissions(Permissions::from_mode(0o700));
+    builder.prefix(PREFIX).permissions(Permissions::from_mode(0o700));
     // The path goes into a URL or an ssh option, neither of which can be quoted.
     let is_plain = |path: &&str| {
         path.starts_with('/')
@@ -136,5 +140,24 @@ fn private_directory(environment: &Environment) -> Result<TempDir> {
     };
     let parents = ["XDG_RUNTIME_DIR", "TMPDIR"].into_iter().filter_map(|v| environment.get(v));
     let made = parents.filter(is_plain).find_map(|parent| builder.tempdir_in(parent).ok());
-    Ok(made.map_or_else(|| builder.tempdir_in("/tmp"), Ok)?)
+    let made = made.map_or_else(|| builder.tempdir_in("/tmp"), Ok)?;
+    remove_abandoned(made.path().parent().unwrap_or(made.path()));
+    Ok(made)
+}
+
+/// Removes the directories of services that have ended, and whose owners were killed.
+fn remove_abandoned(parent: &Path) {
+    let entries = fs::read_dir(parent).into_iter().flatten().flatten();
+    for entry in entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(PREFIX)) {
+        // A new one may not have been locked yet.
+        let is_old = entry.metadata().is_ok_and(|it| {
+            it.is_dir()
+                && it.modified().is_ok_and(|at| at.elapsed().is_ok_and(|age| age.as_secs() > 5))
+        });
+        let path = entry.path();
+        if is_old && File::open(path.join(LOG)).is_ok_and(|log| log.try_lock().is_ok()) {
+            let _ = [SOCKET, LOG].map(|name| fs::remove_file(path.join(name)));
+            let _ = fs::remove_dir(path);
+        }
+    }
 }

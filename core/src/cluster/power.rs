@@ -1,0 +1,74 @@
+//! Stopping a cluster, and starting it again.
+
+use futures_util::future::{join_all, try_join_all};
+use rekind_plugin_api::message::{State, capability};
+
+use super::{Cluster, Journal, Node, NodeRole};
+use crate::doctor::symptoms;
+use crate::engine::last_lines;
+use crate::node::{Running, plain};
+use crate::{Error, Result, Step};
+
+/// How long pods have to end, before their node is killed.
+const GRACE_SECONDS: u32 = 10;
+
+impl Cluster {
+    /// Stops its containers, and keeps all that is in them. It goes on past a failure.
+    pub async fn stop(&self) -> Result<()> {
+        let _turn = Journal::open(&self.name, self.engine.reporter()).await?;
+        let stopped = join_all(self.nodes.iter().map(async |node| {
+            let grace = if node.role == NodeRole::LoadBalancer { 0 } else { GRACE_SECONDS };
+            if node.running
+                && grace > 0
+                && let Err(error) = Running::new(&self.engine, &node.name).quiesce().await
+            {
+                tracing::debug!("stopping {} as it is: {error}", node.name);
+            }
+            self.engine.stop(&node.name, grace).await
+        }));
+        Error::gather(stopped.await.into_iter().filter_map(Result::err).collect())
+    }
+
+    /// Starts those of its containers that do not run, and waits until the API is ready.
+    pub async fn start(&self) -> Result<()> {
+        let reporter = self.engine.reporter();
+        let mut turn = Journal::open(&self.name, reporter).await?;
+        let stopped: Vec<_> = self.nodes.iter().filter(|node| !node.running).collect();
+        if !stopped.is_empty() {
+            reporter.step(Step::PrepareNodes(stopped.len()), self.start_all(&stopped)).await?;
+        }
+        turn.end();
+        drop(turn);
+        let revived = self.kubernetes_nodes().map(async |node| {
+            match Running::new(&self.engine, &node.name).revive().await {
+                Ok(()) => Ok(()),
+                Err(error) => Err(self.explain(node, error).await),
+            }
+        });
+        reporter.step(Step::StartControlPlane, try_join_all(revived)).await.map(drop)
+    }
+
+    /// In the order of their names if the engine chooses addresses, as it then repeats its choice.
+    async fn start_all(&self, nodes: &[&Node]) -> Result<()> {
+        let at_once = self.engine.can(capability::PARALLEL_START) && nodes.iter().all(|it| it.ours);
+        for batch in nodes.chunks(if at_once { nodes.len() } else { 1 }) {
+            let started = join_all(batch.iter().map(|node| self.engine.start(&node.name))).await;
+            Error::gather(started.into_iter().filter_map(Result::err).collect())?;
+        }
+        Ok(())
+    }
+
+    async fn explain(&self, node: &Node, mut error: Error) -> Error {
+        if self.engine.inspect(&node.name).await.is_ok_and(|it| it.state != State::Running) {
+            let log = plain(&self.engine.log(&node.name).await.unwrap_or_default());
+            error = Error::new(format!("{} stopped as it booted", node.name))
+                .with_evidence("End of its log", last_lines(&log, 15));
+        }
+        symptoms::explain(error).with_hint(match node.ours {
+            true => format!("see `rekind doctor --name {}`", self.name),
+            false => "kind's nodes have no fixed addresses, and not every change of them can be \
+                      repaired: make the cluster anew with rekind"
+                .into(),
+        })
+    }
+}

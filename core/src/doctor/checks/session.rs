@@ -1,0 +1,129 @@
+//! What the system grants the user.
+
+use rekind_plugin_api::message::Location;
+
+use super::{Case, Finding, Machine};
+
+/// What images need.
+const USUAL_IDS: u64 = 65_536;
+/// The node's own, and as many again for each of the 110 pods that a kubelet takes.
+const IDS_FOR_POD_NAMESPACES: u64 = 111 * USUAL_IDS;
+
+pub(super) fn cgroups(case: &Case) -> Option<Finding> {
+    if case.engine.cgroup_version? != 1 {
+        return Some(Finding::ok("cgroup v2"));
+    }
+    let machine = case.machine;
+    let remedy = if machine.text("kernel").is_some_and(|it| it.to_lowercase().contains("microsoft"))
+    {
+        "put `kernelCommandLine = cgroup_no_v1=all` under [wsl2] in .wslconfig, and run `wsl --shutdown`"
+    } else if machine.has("openrc") {
+        "set rc_cgroup_mode=\"unified\" in /etc/rc.conf on the engine's machine, and reboot it"
+    } else {
+        "boot the engine's machine with systemd.unified_cgroup_hierarchy=1"
+    };
+    let finding = match case.engine.rootless {
+        true => {
+            Finding::fatal("the machine has cgroup v1").so("a rootless engine requires cgroup v2")
+        }
+        false => Finding::warning("cgroup v1 is deprecated").so("Kubernetes is dropping it"),
+    };
+    Some(finding.remedy(remedy))
+}
+
+pub(super) fn delegation(case: &Case) -> Option<Finding> {
+    let has_no_systemd = case.machine.has("user") && !case.machine.has("systemd");
+    let granted = match case.machine.text("controllers") {
+        _ if !case.engine.rootless && !case.machine.has("disk-free") => "cpu memory pids",
+        None if case.engine.cgroup_version == Some(1) => {
+            return Some(Finding::ok("cgroup v1 has none"));
+        }
+        None if has_no_systemd => "",
+        granted => granted?,
+    };
+    let missing: Vec<_> = ["cpu", "memory", "pids"]
+        .into_iter()
+        .filter(|wanted| !granted.split(' ').any(|name| name == *wanted))
+        .collect();
+    if missing.is_empty() {
+        return Some(Finding::ok("nodes get the cpu, memory and pids controllers"));
+    }
+    Some(
+        Finding::warning(format!("the nodes' cgroups lack {}", missing.join(", ")))
+            .so("pods' CPU, memory and process limits are not enforced")
+            .remedy(delegation_remedy(case.machine)),
+    )
+}
+
+pub(crate) fn delegation_remedy(machine: &Machine) -> &'static str {
+    if machine.has("user") && !machine.has("systemd") {
+        return "to enforce them, run this in the shell that starts the engine: g=/sys/fs/cgroup; \
+                echo '+cpu +memory +pids' | sudo tee $g/cgroup.subtree_control && sudo mkdir -p $g/$USER/shell && \
+                echo '+cpu +memory +pids' | sudo tee $g/$USER/cgroup.subtree_control && \
+                sudo chown -R $USER $g/$USER && echo $$ | sudo tee $g/$USER/shell/cgroup.procs";
+    }
+    "to enforce them, run this and log in again: sudo mkdir -p /etc/systemd/system/user@.service.d && \
+     printf '[Service]\\nDelegate=cpu cpuset io memory pids\\n' | \
+     sudo tee /etc/systemd/system/user@.service.d/delegate.conf && sudo systemctl daemon-reload"
+}
+
+pub(super) fn subordinate_ids(case: &Case) -> Option<Finding> {
+    if !case.engine.rootless {
+        return Some(Finding::ok("a rootful engine needs none"));
+    }
+    let count = case.machine.number("ids")?.saturating_sub(1);
+    let finding = format!("the user has {count} subordinate IDs");
+    let grant = |count: u64| {
+        let range = format!("100000000-{}", 100_000_000 + count - 1);
+        format!(
+            "run `sudo usermod --add-subuids {range} --add-subgids {range} $USER`, with a range that \
+             /etc/subuid does not list yet, and restart the engine (Podman: `podman system migrate`)"
+        )
+    };
+    Some(if count < USUAL_IDS - 1 {
+        Finding::fault(count == 0, finding)
+            .so(format!("images have files of other users, and need {USUAL_IDS}"))
+            .remedy(grant(USUAL_IDS))
+    } else if count < IDS_FOR_POD_NAMESPACES {
+        Finding::ok(finding)
+            .so(format!("that is enough, but for pods with hostUsers: false, which need {IDS_FOR_POD_NAMESPACES}"))
+            .remedy(grant(IDS_FOR_POD_NAMESPACES))
+    } else {
+        Finding::ok(format!("{finding}, enough for pods with hostUsers: false"))
+    })
+}
+
+pub(super) fn real_root(case: &Case) -> Option<Finding> {
+    if !case.engine.rootless {
+        return Some(Finding::ok("nodes have real root"));
+    }
+    let remedy = "use a rootful engine for those";
+    let mut sources = case.nodes().iter().flat_map(|node| &node.mounts).map(|mount| &mount.source);
+    let for_root = ["/sys/fs/bpf", "/dev/loop", "/dev/sd", "/dev/vd", "/dev/nvme", "/dev/mapper/"];
+    if let Some(source) = sources.find(|it| for_root.iter().any(|start| it.starts_with(start))) {
+        let finding = Finding::warning(format!("{source} is mounted into a rootless node"));
+        return Some(
+            finding.so("only real root can load eBPF or mount a block device").remedy(remedy),
+        );
+    }
+    let finding = Finding::ok("nodes are rootless");
+    Some(
+        finding
+            .so("eBPF networks such as Cilium, and NFS and block volumes, do not work")
+            .remedy(remedy),
+    )
+}
+
+pub(super) fn lingering(case: &Case) -> Option<Finding> {
+    if !case.engine.rootless || case.engine.location != Location::Local {
+        return Some(Finding::ok("the engine does not depend on this login"));
+    }
+    case.machine.text("user")?;
+    Some(if case.machine.has("lingering") || !case.machine.has("systemd") {
+        Finding::ok("clusters outlive the user's logout")
+    } else {
+        Finding::warning("the user does not linger")
+            .so("clusters stop at the last logout, and --autostart waits for the first login")
+            .remedy("run `loginctl enable-linger`")
+    })
+}
