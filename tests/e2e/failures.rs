@@ -28,6 +28,27 @@ fn a_bad_flag_is_named_with_evidence() {
 }
 
 #[test]
+fn a_kubelet_that_rejects_its_config_is_quoted() {
+    let cluster = dev_on("podman").cluster("bad-kubelet");
+    let config =
+        "kubeadmConfigPatches: ['{kind: KubeletConfiguration, featureGates: {NoSuchGate: true}}']";
+    create(&cluster, config, &format!("--image {NODE_IMAGE}"))
+        .failure()
+        .says("the kubelet does not start")
+        .says("NoSuchGate");
+    nothing_is_left(&cluster);
+}
+
+#[test]
+fn a_node_that_exits_is_quoted() {
+    let cluster = dev_on("podman").cluster("exits");
+    let shell = cluster.shell().clone().env("KIND_EXPERIMENTAL_CONTAINERD_SNAPSHOTTER", "No Such");
+    let failed = shell.output(format!("rekind create cluster --image {NODE_IMAGE}")).failure();
+    failed.says("did not boot").says("No Such is no snapshotter's name");
+    nothing_is_left(&cluster);
+}
+
+#[test]
 fn retained_nodes_stay_and_their_name_is_taken() {
     let cluster = dev_on("podman").cluster("retained");
     let shell = cluster.shell();

@@ -7,12 +7,16 @@
 mod build;
 mod checks;
 mod differential;
+mod doctor;
 mod failures;
 mod harness;
 mod load;
 mod providers;
 mod pull;
+mod recovery;
+mod restart;
 mod three_nodes;
 mod topologies;
+mod user_namespaces;
 mod vm;
 mod with_kind;

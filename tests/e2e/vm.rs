@@ -10,23 +10,6 @@ use serde_json::json;
 
 const MEMORY_LIMIT: &str = "67108864";
 
-/// A change to the virtual machine, with the script of root's that undoes it on drop.
-struct Change(&'static str);
-
-impl Change {
-    fn make(script: &str, undo: &'static str) -> Self {
-        let change = Self(undo);
-        Shell::vm("root").run(script);
-        change
-    }
-}
-
-impl Drop for Change {
-    fn drop(&mut self) {
-        Shell::vm("root").clean_up(self.0);
-    }
-}
-
 fn node_image() -> String {
     std::env::var("TESTBED_NODE_IMAGE").unwrap_or_else(|_| NODE_IMAGE.into())
 }
@@ -36,7 +19,7 @@ fn engine(user: &str, provider: &str) -> Shell {
 }
 
 fn create_command() -> String {
-    format!("rekind create cluster --image {} --wait 15m -v 1", node_image())
+    format!("rekind create cluster --image {} -v 1", node_image())
 }
 
 /// Requires one warning with each of these texts, and no other.
@@ -118,7 +101,7 @@ fn rootful_nerdctl() {
 #[test]
 #[ignore = "slow"]
 fn rootless_docker_on_btrfs() {
-    let _storage = Change::make(
+    let _storage = Shell::vm("root").change(
         "systemctl --user -M dev@ stop docker
         truncate -s 8G /var/tmp/btrfs
         mkfs.btrfs -q --rootdir ~dev/.local/share/docker /var/tmp/btrfs
@@ -136,7 +119,7 @@ fn rootless_docker_on_btrfs() {
 #[test]
 #[ignore = "slow"]
 fn rootless_podman_without_the_cpu_controller() {
-    let _delegation = Change::make(
+    let _delegation = Shell::vm("root").change(
         r"printf '[Service]\nDelegate=\nDelegate=memory pids\n' |
           install -D -m 644 /dev/stdin /run/systemd/system/user@.service.d/partial.conf
         systemctl daemon-reload; systemctl restart user@1000",

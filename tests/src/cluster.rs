@@ -97,7 +97,8 @@ impl Cluster {
 impl Drop for Cluster {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let state = "kubectl --request-timeout 10s get nodes,pods --all-namespaces -o wide";
+            let state =
+                "test -s $KUBECONFIG && kubectl --request-timeout 10s get nodes,pods -A -o wide";
             eprintln!("{}", self.shell.command(state).finish());
         }
         self.shell.clean_up("rekind delete cluster");

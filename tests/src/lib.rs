@@ -15,12 +15,14 @@
 
 #![allow(clippy::expect_used, clippy::panic, clippy::print_stderr, reason = "this is test code")]
 
+mod change;
 mod cluster;
 mod retry;
 mod scratch;
 mod server;
 mod shell;
 
+pub use change::Change;
 pub use cluster::Cluster;
 pub use retry::retry;
 pub use scratch::Scratch;

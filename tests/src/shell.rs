@@ -47,7 +47,7 @@ impl Shell {
         Self { verb: "run", user: user.into(), env: Vec::new(), limit: Duration::from_secs(300) }
     }
 
-    /// `dev`, `wide` or `root` in the virtual machine. A command has 25 minutes.
+    /// `dev`, `wide` or `root` in the virtual machine. A command has 35 minutes.
     pub fn vm(user: &str) -> Self {
         Self { verb: "vm-run", limit: Duration::from_secs(2100), ..Self::sandbox(user) }
     }

@@ -23,6 +23,8 @@ const LAST_CALLS: Duration = Duration::from_secs(2);
 pub(crate) struct Journal {
     file: Option<(File, PathBuf)>,
     unfinished: Option<Unfinished>,
+    /// Whether another command had it first, and so may have changed the cluster.
+    pub waited: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -37,7 +39,10 @@ impl Journal {
         let (path, start) = (path(cluster), Instant::now());
         for attempt in 0_u64.. {
             match path.as_deref().map(Self::try_open) {
-                Some(Ok(Some(journal))) => return Ok(journal),
+                Some(Ok(Some(mut journal))) => {
+                    journal.waited = attempt > 0;
+                    return Ok(journal);
+                }
                 Some(Ok(None)) if start.elapsed() < PATIENCE => {}
                 Some(Ok(None)) => {
                     return Err(Error::new(format!(
@@ -54,7 +59,7 @@ impl Journal {
             }
             sleep(Duration::from_millis(50)).await;
         }
-        Ok(Self { file: None, unfinished: None })
+        Ok(Self { file: None, unfinished: None, waited: false })
     }
 
     pub(crate) fn exists(cluster: &str) -> bool {
@@ -87,7 +92,7 @@ impl Journal {
             }
             _ => None,
         };
-        Ok(Some(Self { file: Some((file, path.into())), unfinished }))
+        Ok(Some(Self { file: Some((file, path.into())), unfinished, waited: false }))
     }
 
     /// The provider on which a command was cut short.

@@ -95,15 +95,25 @@ impl Cluster {
 
     /// Removes its containers and their volumes, all at once, and goes on past a failure.
     pub async fn delete(&self) -> Result<()> {
-        let mut journal = Journal::open(&self.name, self.engine.reporter()).await?;
+        let (mut journal, nodes) = self.take_turn().await?;
         journal.recover(&self.engine).await?;
-        if let Some(creation) = self.nodes.iter().find_map(|node| node.creation.as_deref()) {
+        if let Some(creation) = nodes.iter().find_map(|node| node.creation.as_deref()) {
             journal.begin(&self.engine, creation);
         }
-        let names: Vec<_> = self.nodes.iter().map(|node| node.name.clone()).collect();
+        let names: Vec<_> = nodes.iter().map(|node| node.name.clone()).collect();
         self.engine.remove_nodes(&names).await?;
         journal.end();
         Ok(())
+    }
+
+    /// Waits for other commands that are changing it. Returns its lock, and its nodes as they then are.
+    async fn take_turn(&self) -> Result<(Journal, Vec<Node>)> {
+        let journal = Journal::open(&self.name, self.engine.reporter()).await?;
+        if !journal.waited {
+            return Ok((journal, self.nodes.clone()));
+        }
+        let now = self.engine.cluster(&self.name).await?;
+        Ok((journal, now.map(|cluster| cluster.nodes).unwrap_or_default()))
     }
 
     /// The container that publishes the API.

@@ -15,8 +15,8 @@ const GRACE_SECONDS: u32 = 10;
 impl Cluster {
     /// Stops its containers, and keeps all that is in them. It goes on past a failure.
     pub async fn stop(&self) -> Result<()> {
-        let _turn = Journal::open(&self.name, self.engine.reporter()).await?;
-        let stopped = join_all(self.nodes.iter().map(async |node| {
+        let (_turn, nodes) = self.take_turn().await?;
+        let stopped = join_all(nodes.iter().map(async |node| {
             let grace = if node.role == NodeRole::LoadBalancer { 0 } else { GRACE_SECONDS };
             if node.running
                 && grace > 0
@@ -32,12 +32,11 @@ impl Cluster {
     /// Starts those of its containers that do not run, and waits until the API is ready.
     pub async fn start(&self) -> Result<()> {
         let reporter = self.engine.reporter();
-        let mut turn = Journal::open(&self.name, reporter).await?;
-        let stopped: Vec<_> = self.nodes.iter().filter(|node| !node.running).collect();
+        let (turn, nodes) = self.take_turn().await?;
+        let stopped: Vec<_> = nodes.iter().filter(|node| !node.running).collect();
         if !stopped.is_empty() {
             reporter.step(Step::PrepareNodes(stopped.len()), self.start_all(&stopped)).await?;
         }
-        turn.end();
         drop(turn);
         let revived = self.kubernetes_nodes().map(async |node| {
             match Running::new(&self.engine, &node.name).revive().await {
@@ -45,7 +44,9 @@ impl Cluster {
                 Err(error) => Err(self.explain(node, error).await),
             }
         });
-        reporter.step(Step::StartControlPlane, try_join_all(revived)).await.map(drop)
+        reporter.step(Step::StartControlPlane, try_join_all(revived)).await?;
+        Journal::adopt(&self.name);
+        Ok(())
     }
 
     /// In the order of their names if the engine chooses addresses, as it then repeats its choice.

@@ -3,7 +3,7 @@
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use rekind_plugin_api::message::{ContainerSpec, Volume};
+use rekind_plugin_api::message::{ContainerSpec, State, Volume};
 
 use crate::error::Context;
 use crate::{Engine, Result};
@@ -50,9 +50,7 @@ impl Machine {
     pub(super) async fn around_new_node(engine: &Engine, image: &str) -> Result<Self> {
         // Those of runs that were killed have stopped by themselves.
         let left = engine.containers(PROBE_LABEL, None).await?;
-        for container in
-            left.iter().filter(|it| it.state != rekind_plugin_api::message::State::Running)
-        {
+        for container in left.iter().filter(|it| it.state != State::Running) {
             engine.remove(&container.name).await?;
         }
         let name = format!("rekind-probe-{}", std::process::id());

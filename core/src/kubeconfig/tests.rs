@@ -396,3 +396,22 @@ proptest! {
         prop_assert_eq!(document.0, original.0);
     }
 }
+
+#[tokio::test]
+async fn the_lock_of_a_killed_rekind_is_cleared_and_no_other() {
+    let directory = tempfile::tempdir().unwrap();
+    let [config, lock, staged] =
+        ["config", "config.lock", ".config.rekind-abc"].map(|name| directory.path().join(name));
+    let acquire = || Lock::acquire(&config, Duration::from_millis(30));
+    let held = acquire().await.unwrap();
+    let signature = std::fs::read(&lock).unwrap();
+    assert!(acquire().await.is_err());
+    drop(held);
+
+    std::fs::write(&staged, "half").unwrap();
+    std::fs::write(&lock, "").unwrap();
+    assert!(acquire().await.is_err() && staged.exists());
+    std::fs::write(&lock, signature).unwrap();
+    drop(acquire().await.unwrap());
+    assert_eq!(std::fs::read_dir(directory.path()).unwrap().count(), 0);
+}

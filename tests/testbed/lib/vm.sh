@@ -22,6 +22,16 @@ vm-up() {
     -netdev "user,id=n,net=192.0.2.0/24,restrict=on,hostfwd=tcp:127.0.0.1:$ssh_port-192.0.2.15:22" \
     -device virtio-net-pci,netdev=n,romfile=
   wait_for 300 vm-run root true
+  vm-run root "$(declare -f switch_seldom); switch_seldom" </dev/null
+}
+
+# At every switch between processes the emulator forgets its translations. Go's timers cause
+# thousands a second, which leaves a control plane too little time to pass its own probes.
+switch_seldom() {
+  local task scheduler=/sys/kernel/debug/sched
+  for task in /proc/[0-9]*/task/*; do echo 20000000 2>/dev/null >"/proc/${task##*/}/timerslack_ns"; done
+  echo NO_WAKEUP_PREEMPTION >$scheduler/features
+  echo 40000000 >$scheduler/base_slice_ns
 }
 
 vm-run() {

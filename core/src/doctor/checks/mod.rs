@@ -91,7 +91,7 @@ impl Case<'_> {
             if self.engine.location == Location::Local { "" } else { " on the engine's machine" };
         let settings = settings.join(" ");
         format!(
-            "run{place}: printf '%s\\n' {settings} | sudo tee /etc/sysctl.d/90-{file}.conf && sudo sysctl --system"
+            "run `printf '%s\\n' {settings} | sudo tee /etc/sysctl.d/90-{file}.conf && sudo sysctl --system`{place}"
         )
     }
 }

@@ -11,7 +11,10 @@ const AMPLE_KEYS: u64 = 2000;
 pub(super) fn inotify(case: &Case) -> Option<Finding> {
     let limit = case.machine.least("inotify-instances")?;
     let watches = case.machine.least("inotify-watches")?;
-    let free = limit.saturating_sub(case.machine.number("inotify-used").unwrap_or(0));
+    // They are counted by user, and a rootful engine's are root's.
+    let is_counted = case.engine.rootless || case.machine.text("user") == Some("root");
+    let used = case.machine.number("inotify-used").filter(|_| is_counted);
+    let free = limit.saturating_sub(used.unwrap_or(0));
     // An idle control plane holds 27 and a worker 14, and all but a few are needed to start.
     let (least, wanted) = (case.need(22, 11), case.need(30, 16).max(8));
     if free >= wanted && watches >= 8192 {
@@ -40,11 +43,7 @@ pub(super) fn keyrings(case: &Case) -> Option<Finding> {
     }
     let remedy =
         case.sysctl("keys", &["kernel.keys.maxkeys=20000", "kernel.keys.maxbytes=2000000"]);
-    Some(
-        finding
-            .so("so that pods cannot use them up, a node's pods share one keyring")
-            .remedy(remedy),
-    )
+    Some(finding.so("a node's pods share one keyring, or they would use these up").remedy(remedy))
 }
 
 pub(super) fn processes(case: &Case) -> Option<Finding> {

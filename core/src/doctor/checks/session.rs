@@ -86,7 +86,9 @@ pub(super) fn subordinate_ids(case: &Case) -> Option<Finding> {
             .remedy(grant(USUAL_IDS))
     } else if count < IDS_FOR_POD_NAMESPACES {
         Finding::ok(finding)
-            .so(format!("that is enough, but for pods with hostUsers: false, which need {IDS_FOR_POD_NAMESPACES}"))
+            .so(format!(
+                "all works but pods with hostUsers: false, which need {IDS_FOR_POD_NAMESPACES}"
+            ))
             .remedy(grant(IDS_FOR_POD_NAMESPACES))
     } else {
         Finding::ok(format!("{finding}, enough for pods with hostUsers: false"))
