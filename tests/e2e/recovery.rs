@@ -72,7 +72,7 @@ fn create_and_delete_are_killed_at_thirty_moments() {
     shell.output(&create).failure().says("already exist");
     shell.run("rekind delete cluster");
     assert_eq!(belongings(&cluster), before);
-    shell.eventually("podman info >/dev/null; rekind get clusters; test -z \"$(ls $XDG_RUNTIME_DIR | grep rekind-)\"");
+    shell.eventually("rekind get clusters; test -z \"$(ls $XDG_RUNTIME_DIR | grep rekind-)\"");
 }
 
 #[test]
