@@ -118,5 +118,6 @@ pub(crate) fn preflight(
         return Ok(());
     }
     let (messages, remedies): (Vec<_>, Vec<_>) = faults.into_iter().unzip();
-    Err(Error::new(messages.join("; ")).with_hint(remedies.join("; ")))
+    Err(Error::new(messages.join("; "))
+        .with_hint(remedies.join("; ") + "; --skip-checks tries all the same"))
 }

@@ -54,6 +54,10 @@ const SYMPTOMS: &[(&[&str], &str)] = &[
         "the pod needs user IDs that the node lacks: `rekind doctor` says how many, and how to get them",
     ),
     (
+        &["runtime does not support user namespaces"],
+        "the node image needs containerd 2 and runc 1.2, or later",
+    ),
+    (
         &["pthread_create failed", "fork: retry", "failed to create new os thread"],
         "the user has run out of processes: `rekind doctor` shows the limit",
     ),

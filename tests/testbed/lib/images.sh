@@ -51,11 +51,12 @@ node-image() {
   runtime=$(part containerd v2.3.4)
   # The sandbox has Debian's containerd 1.7.
   [[ $variant != v1.30.3 ]] || runtime=$root/usr/bin
-  others=$(part etcd v3.6.15; part coredns v1.12.1; part pause 1; part crictl v1.34.0; part fuse-snapshotter v2.1.7)
+  others=$(part etcd v3.6.15; part coredns v1.12.1; part pause 1; part crictl v1.34.0
+    part fuse-snapshotter v2.1.7; part runc v1.4.3)
   mapfile -t programs <<<"$others"
   make_if_stale "$node_repository:$variant" \
     "$(fingerprint "$binaries" "$base" "${programs[@]}" "$here"/{lib/images.sh,config-v4.toml} \
-      "$checkout"/core/src/{node_image,node/files.rs,node/scripts/boot})" make_node_image
+      "$checkout"/core/src/{node_image,node/files.rs,node/scripts/{boot,before-kubelet,network,runc,*.*}})" make_node_image
 }
 
 # Uses the variables of node-image.
@@ -64,7 +65,7 @@ make_node_image() {
   unstage "$variant"
   stage "$variant/kubernetes" "$binaries"/*
   stage "$parts" "$base/rootfs.tar"
-  stage "$parts/bin" "$runtime"/{containerd,containerd-shim-runc-v2,ctr} "$root/usr/sbin/runc" \
+  stage "$parts/bin" "$runtime"/{containerd,containerd-shim-runc-v2,ctr} \
     "$root"/usr/lib/cni/{host-local,loopback,portmap,ptp}
   for program in "${programs[@]}"; do stage "$parts/bin" "$program"/*; done
   # Nodes have no ipset, but kube-proxy needs it in IPVS mode.

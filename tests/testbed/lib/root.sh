@@ -18,7 +18,7 @@ need_packages() {
 
 build() {
   need_packages mmdebstrap debian-archive-keyring e2fsprogs iproute2 openssh-client procps \
-    gcc make libc6-dev libjansson-dev python3-pip
+    gcc make libc6-dev libjansson-dev libseccomp-dev pkgconf python3-pip
   [[ $(cat "$dir/built" 2>/dev/null) == "${packages[*]}" ]] && return
   ! init_pid >/dev/null || die "the list of packages has changed; take the sandbox down, so that it can be made anew"
   command -v go >/dev/null || die "Go 1.26 or later is needed: https://go.dev/doc/install"
