@@ -108,8 +108,9 @@ impl Host<'_> {
         // Rootless Docker cannot mount /dev/mapper, whose control device is root's alone.
         let (quirk, source, target) = match &machine.device {
             _ if !machine.rootless => ("dev-mapper", MAPPER, MAPPER),
-            Some((device, name)) => ("backing-device", device.as_str(), name.as_str()),
-            None => return Ok(()),
+            // A privileged container has the device under its own name, and fails on a mount there.
+            Some((device, name)) if device != name => ("backing-device", &**device, &**name),
+            _ => return Ok(()),
         };
         if !self.user_mounts(target) {
             self.bind(&Mount { source: source.into(), target: target.into(), ..Mount::default() })?;
@@ -281,6 +282,11 @@ mod tests {
         });
         assert_eq!(found["Binds"], json!(["/dev/dm-0:/dev/mapper/luks:rw"]));
         assert_eq!(quirks, ["fuse", "backing-device"]);
+        let (found, _) = host(&node(), |it| {
+            rootless(it);
+            it.device = Some(("/dev/sda3".into(), "/dev/sda3".into()));
+        });
+        assert_eq!(found["Binds"], json!(null));
     }
 
     #[test]

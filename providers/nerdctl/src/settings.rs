@@ -90,7 +90,9 @@ impl Settings {
         } else if free(MODULES) {
             self.set("volume", format!("{MODULES}:{MODULES}:ro"));
         }
-        if let Some((source, target)) = machine.device.clone().filter(|(_, target)| free(target)) {
+        // A privileged container has the device under its own name, and fails on a mount there.
+        let link = machine.device.clone().filter(|(device, name)| device != name && free(name));
+        if let Some((source, target)) = link {
             self.quirk(
                 "backing-device",
                 format!("{target} is mounted, since it backs the volumes"),
@@ -179,6 +181,11 @@ mod tests {
             node(|it| it.device = Some(("/dev/dm-0".into(), "/dev/mapper/a".into())));
         assert!(options.contains("--volume=/dev/dm-0:/dev/mapper/a:rw"));
         assert_eq!(quirks, ["backing-device"]);
+        assert!(
+            !node(|it| it.device = Some(("/dev/sda3".into(), "/dev/sda3".into())))
+                .0
+                .contains("sda3")
+        );
     }
 
     #[test]
