@@ -91,6 +91,12 @@ fn too_few_inotify_instances() {
 }
 
 #[test]
+fn too_few_subordinate_ids_for_pods_namespaces() {
+    let settings = "---\n{apiVersion: rekind.dev/v1alpha1, kind: Settings, userNamespaces: true}";
+    is_refused(&dev_on("podman"), settings, "subordinate-ids", "100000000-107274495");
+}
+
+#[test]
 fn no_subordinate_ids() {
     let _user = Shell::sandbox("root").change(
         "useradd -m -K SUB_UID_COUNT=0 -K SUB_GID_COUNT=0 fresh; loginctl enable-linger fresh",

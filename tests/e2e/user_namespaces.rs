@@ -6,8 +6,10 @@ use serde_json::json;
 #[test]
 fn a_pod_has_its_own_ids_and_owns_its_files() {
     testbed(&["load", "wide", "podman"]);
-    let cluster =
-        Shell::sandbox("wide").env("REKIND_PROVIDER", "podman").cluster("wide").create("");
+    let cluster = Shell::sandbox("wide")
+        .env("REKIND_PROVIDER", "podman")
+        .cluster("wide")
+        .create("--user-namespaces");
     cluster.load_busybox();
     cluster.kubectl("create configmap note --from-literal text=private");
     let mount = |name| json!({ "name": name, "mountPath": format!("/{name}") });

@@ -79,6 +79,10 @@ pub(crate) struct ConfigFlags {
     /// The Envoy image in front of several control planes [env: REKIND_LOAD_BALANCER_IMAGE]
     #[arg(long, value_name = "IMAGE")]
     load_balancer_image: Option<String>,
+
+    /// Let rootless nodes run pods with hostUsers: false, at the price of a copy of each container's image
+    #[arg(long)]
+    user_namespaces: bool,
 }
 
 impl ConfigFlags {
@@ -94,6 +98,7 @@ impl ConfigFlags {
     pub(crate) async fn load(&self, app: &App) -> Result<Config> {
         let mut overrides = Overrides::default();
         overrides.name = self.name.given();
+        overrides.user_namespaces = self.user_namespaces;
         overrides.image.clone_from(&self.image);
         overrides.kubeadm_api_version =
             flag_or_variable(&self.kubeadm_api_version, "REKIND_KUBEADM_API_VERSION");

@@ -48,6 +48,8 @@ pub struct Overrides {
     pub kubeadm_api_version: Option<String>,
     /// The image of the load balancer in front of several control planes.
     pub load_balancer_image: Option<String>,
+    /// Switches on `userNamespaces`, whatever the Settings say.
+    pub user_namespaces: bool,
 }
 
 impl Config {

@@ -115,6 +115,8 @@ pub(crate) struct Settings {
     pub prefer_v1beta4: bool,
     /// Replaces Envoy's image in front of several control planes.
     pub load_balancer_image: Option<String>,
+    /// Whether rootless nodes take pods with `hostUsers: false`.
+    pub user_namespaces: bool,
 }
 
 impl Config {

@@ -39,8 +39,8 @@ pub(super) const MOUNT: [&str; 5] =
 pub(super) const PORT_MAPPING: [&str; 4] =
     ["containerPort", "hostPort", "listenAddress", "protocol"];
 pub(super) const JSON_PATCH: [&str; 4] = ["group", "version", "kind", "patch"];
-pub(super) const SETTINGS: [&str; 4] =
-    ["apiVersion", "kind", "kubeadmAPIVersion", "loadBalancerImage"];
+pub(super) const SETTINGS: [&str; 5] =
+    ["apiVersion", "kind", "kubeadmAPIVersion", "loadBalancerImage", "userNamespaces"];
 
 const PLACES: [(&[&str], &str); 6] = [
     (&CLUSTER, "at the top level"),

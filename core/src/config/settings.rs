@@ -13,7 +13,7 @@ pub(super) fn read<'a>(
     overrides: &'a Overrides,
     findings: &'a Findings<'a>,
 ) -> Settings {
-    let [_, _, kubeadm_api, load_balancer_image] =
+    let [_, _, kubeadm_api, load_balancer_image, user_namespaces] =
         find(documents).unwrap_or_else(|| Field::absent(findings)).fields(schema::SETTINGS);
 
     let kubeadm_api = kubeadm_api.overridden_by(overrides.kubeadm_api_version.as_deref());
@@ -29,6 +29,7 @@ pub(super) fn read<'a>(
     Settings {
         prefer_v1beta4: version.is_some(),
         load_balancer_image: names::image(&image).map(Into::into),
+        user_namespaces: user_namespaces.boolean().unwrap_or_default() || overrides.user_namespaces,
     }
 }
 

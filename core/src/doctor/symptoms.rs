@@ -50,8 +50,8 @@ const SYMPTOMS: &[(&[&str], &str)] = &[
         "the kernel lacks a netfilter module: `rekind doctor` names it",
     ),
     (
-        &["/uid_map", "/gid_map", "slow_chown", "failed to chown", "lchown"],
-        "the pod needs user IDs that the node lacks: `rekind doctor` says how many, and how to get them",
+        &["/uid_map", "idmapped", "failed to chown", "lchown"],
+        "the pod needs user IDs that a rootless node lacks: for hostUsers: false, make the cluster with --user-namespaces",
     ),
     (
         &["runtime does not support user namespaces"],

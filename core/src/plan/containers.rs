@@ -88,6 +88,9 @@ fn common(config: &Config, site: &Site, reporter: &Reporter) -> ContainerSpec {
     if let Some(domains) = &config.networking.dns_search {
         spec.env.insert("KIND_DNS_SEARCH".into(), domains.join(" "));
     }
+    if config.settings.user_namespaces {
+        spec.env.insert("REKIND_USER_NAMESPACES".into(), "1".into());
+    }
     if config.networking.family != IpFamily::Ipv4 {
         spec.sysctls.insert("net.ipv6.conf.all.disable_ipv6".into(), "0".into());
         spec.sysctls.insert("net.ipv6.conf.all.forwarding".into(), "1".into());

@@ -142,10 +142,13 @@ fn overrides_replace_values_that_need_not_be_valid() {
 fn settings_come_from_our_document_or_from_overrides() {
     let text = format!(
         "{HEADER}---\n---\napiVersion: rekind.dev/v1alpha1\nkind: Settings\n\
-         kubeadmAPIVersion: v1beta4\nloadBalancerImage: envoy:1\n"
+         kubeadmAPIVersion: v1beta4\nloadBalancerImage: envoy:1\nuserNamespaces: true\n"
     );
-    let settings =
-        |image: &str| Settings { prefer_v1beta4: true, load_balancer_image: Some(image.into()) };
+    let settings = |image: &str| Settings {
+        prefer_v1beta4: true,
+        load_balancer_image: Some(image.into()),
+        user_namespaces: true,
+    };
     assert_eq!(parse(&text).unwrap().settings, settings("envoy:1"));
     let overrides = Overrides {
         kubeadm_api_version: Some("v1beta4".into()),

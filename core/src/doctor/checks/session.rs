@@ -85,13 +85,15 @@ pub(super) fn subordinate_ids(case: &Case) -> Option<Finding> {
             .so(format!("images have files of other users, and need {USUAL_IDS}"))
             .remedy(grant(USUAL_IDS))
     } else if count < IDS_FOR_POD_NAMESPACES {
-        Finding::ok(finding)
+        let wanted = case.config.is_some_and(|config| config.settings.user_namespaces);
+        let finding = if wanted { Finding::fatal(finding) } else { Finding::ok(finding) };
+        finding
             .so(format!(
-                "all works but pods with hostUsers: false, which need {IDS_FOR_POD_NAMESPACES}"
+                "pods with hostUsers: false cannot run, as they need {IDS_FOR_POD_NAMESPACES}"
             ))
             .remedy(grant(IDS_FOR_POD_NAMESPACES))
     } else {
-        Finding::ok(format!("{finding}, enough for pods with hostUsers: false"))
+        Finding::ok(format!("{finding}, enough for --user-namespaces"))
     })
 }
 
