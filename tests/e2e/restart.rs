@@ -35,7 +35,8 @@ fn a_cluster_of_kind_outlives_a_change_of_address() {
     let cluster = dev_on("podman").cluster("revived");
     let shell = cluster.shell();
     shell.run(format!("kind-here create cluster --image {NODE_IMAGE}"));
-    let address = "podman exec revived-control-plane ip -4 -o address show eth0 | head -n 1 | awk '{print $4}'";
+    let address =
+        "podman exec revived-control-plane ip -4 -o address show eth0 | awk 'NR == 1 { print $4 }'";
     let before = shell.run(address);
     cluster.kubectl("create configmap kept");
     shell

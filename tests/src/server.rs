@@ -24,7 +24,7 @@ impl Shell {
             self.run(format!(
                 "cd {directory}
                 openssl req -x509 -newkey ed25519 -nodes -keyout server.key -out server.crt \
-                  -subj /CN=test -addext subjectAltName=IP:127.0.0.1,IP:192.0.2.1 \
+                  -subj /CN=test -addext subjectAltName=IP:127.0.0.1,IP:192.0.2.1,DNS:host.containers.internal \
                   -addext basicConstraints=CA:FALSE"
             ));
             listen = format!(
