@@ -153,6 +153,7 @@ fn settings_come_from_our_document_or_from_overrides() {
     let overrides = Overrides {
         kubeadm_api_version: Some("v1beta4".into()),
         load_balancer_image: Some("envoy:2".into()),
+        user_namespaces: true,
         ..Overrides::default()
     };
     assert_eq!(parse_with(&text, &overrides).unwrap().settings, settings("envoy:2"));
