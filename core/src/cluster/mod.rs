@@ -28,8 +28,7 @@ pub struct Node {
     name: String,
     role: NodeRole,
     running: bool,
-    /// Whether rekind made it, and not kind.
-    ours: bool,
+    /// The run of `create cluster` that made it. kind's containers have none.
     creation: Option<String>,
 }
 
@@ -135,6 +134,10 @@ impl Cluster {
 }
 
 impl Node {
+    fn is_ours(&self) -> bool {
+        self.creation.is_some()
+    }
+
     /// The container's name.
     pub fn name(&self) -> &str {
         &self.name
@@ -160,8 +163,7 @@ impl From<Container> for Node {
             _ => NodeRole::Other,
         };
         let running = container.state == State::Running;
-        let ours = container.labels.contains_key(labels::FORMAT);
         let creation = container.labels.get(labels::CREATION).cloned();
-        Self { name: container.name, role, running, ours, creation }
+        Self { name: container.name, role, running, creation }
     }
 }

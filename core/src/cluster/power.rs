@@ -51,7 +51,8 @@ impl Cluster {
 
     /// In the order of their names if the engine chooses addresses, as it then repeats its choice.
     async fn start_all(&self, nodes: &[&Node]) -> Result<()> {
-        let at_once = self.engine.can(capability::PARALLEL_START) && nodes.iter().all(|it| it.ours);
+        let at_once =
+            self.engine.can(capability::PARALLEL_START) && nodes.iter().all(|it| it.is_ours());
         for batch in nodes.chunks(if at_once { nodes.len() } else { 1 }) {
             let started = join_all(batch.iter().map(|node| self.engine.start(&node.name))).await;
             Error::gather(started.into_iter().filter_map(Result::err).collect())?;
@@ -65,7 +66,7 @@ impl Cluster {
             error = Error::new(format!("{} stopped as it booted", node.name))
                 .with_evidence("End of its log", last_lines(&log, 15));
         }
-        symptoms::explain(error).with_hint(match node.ours {
+        symptoms::explain(error).with_hint(match node.is_ours() {
             true => format!("see `rekind doctor --name {}`", self.name),
             false => "kind's nodes have no fixed addresses, and not every change of them can be \
                       repaired: make the cluster anew with rekind"
