@@ -25,6 +25,11 @@ impl App {
         Ok(Self { program, terminal, interrupt, providers })
     }
 
+    /// The cluster of that name, for a command that kind lacks.
+    pub(crate) async fn named(&self, name: &str) -> Result<Cluster> {
+        self.cluster(name, "there is no cluster named").await
+    }
+
     /// The cluster of that name. kind words its absence differently in each command, and scripts
     /// match those words: `missing` is what comes before the name.
     pub(crate) async fn cluster(&self, name: &str, missing: &str) -> Result<Cluster> {

@@ -9,8 +9,8 @@ use crate::app::App;
 
 /// The first line of our units. A file that lacks it is never replaced or removed.
 const HEADER: &str = "# Made by rekind, and removed by `rekind delete cluster`. Format 1.\n";
-/// What leads to the engine and to its provider.
-const VARIABLES: [&str; 10] = [
+/// What leads to the engine and to its provider, and what the cloud provider reads.
+const VARIABLES: [&str; 13] = [
     "PATH",
     "CONTAINER_CONNECTION",
     "CONTAINER_HOST",
@@ -20,6 +20,9 @@ const VARIABLES: [&str; 10] = [
     "DOCKER_CONTEXT",
     "DOCKER_HOST",
     "DOCKER_TLS_VERIFY",
+    "REKIND_GATEWAY_API_DIR",
+    "REKIND_GATEWAY_API_MIRROR",
+    "REKIND_GATEWAY_API_VERSION",
     "REKIND_PLUGIN_PATH",
 ];
 

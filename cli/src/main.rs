@@ -3,9 +3,13 @@
 mod app;
 mod args;
 mod autostart;
+mod background;
 mod commands;
 mod interrupt;
+mod listing;
 mod program;
+#[cfg(test)]
+mod reference;
 mod terminal;
 
 use std::ffi::OsString;

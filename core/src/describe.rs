@@ -47,7 +47,7 @@ fn versions_from_tags(config: &Config, reporter: &Reporter) -> Result<Vec<Kubern
     Ok(versions.collect())
 }
 
-fn version_in_tag(image: &str) -> Option<KubernetesVersion> {
+pub(crate) fn version_in_tag(image: &str) -> Option<KubernetesVersion> {
     // A tag cannot hold the plus sign of a CI build's version, so it has an underscore.
     let version: KubernetesVersion =
         image.parse::<Reference>().ok()?.tag()?.replace('_', "+").parse().ok()?;

@@ -1,15 +1,45 @@
-//! The user's environment.
+//! The user's environment, and rekind's directories in it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 /// One of the user's environment variables. An empty one is unset.
 pub(crate) fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-/// For what should outlast a reboot. All that is in it can be deleted.
-pub(crate) fn state_directory() -> Option<PathBuf> {
-    let given = variable(if cfg!(windows) { "LOCALAPPDATA" } else { "XDG_STATE_HOME" });
+fn directory(xdg_variable: &str, below_home: &str) -> Option<PathBuf> {
+    let given = variable(if cfg!(windows) { "LOCALAPPDATA" } else { xdg_variable });
     let given = given.map(PathBuf::from).filter(|path| path.is_absolute());
-    Some(given.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("rekind"))
+    Some(given.or_else(|| Some(std::env::home_dir()?.join(below_home)))?.join("rekind"))
+}
+
+/// For downloads.
+pub(crate) fn cache_directory() -> Option<PathBuf> {
+    directory("XDG_CACHE_HOME", ".cache")
+}
+
+/// For what the user has asked to keep.
+pub(crate) fn data_directory() -> Option<PathBuf> {
+    directory("XDG_DATA_HOME", ".local/share")
+}
+
+/// A file about a cluster, which outlasts a reboot and can be deleted. A label can hold any name,
+/// but one that is not plain was not made by rekind.
+pub(crate) fn cluster_file(cluster: &str, extension: &str) -> Option<PathBuf> {
+    let directory = directory("XDG_STATE_HOME", ".local/state").filter(|_| is_plain(cluster))?;
+    Some(directory.join(format!("{cluster}.{extension}")))
+}
+
+/// Whether a name can be part of a file's name as it is.
+pub(crate) fn is_plain(name: &str) -> bool {
+    name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+}
+
+/// Makes whatever is missing of a path, for the user alone.
+pub(crate) fn private_directory(path: &Path) -> io::Result<()> {
+    let mut builder = fs::DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(path)
 }

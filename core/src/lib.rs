@@ -4,17 +4,23 @@
 //! [`Engine`], which a [`plugin`] provides. What happens on the way goes to a [`Reporter`].
 
 mod api;
+pub mod cloud;
 mod cluster;
 pub mod config;
 pub mod conformance;
 mod containerd;
 mod create;
 mod describe;
+mod digest;
 pub mod doctor;
+mod download;
 mod engine;
 mod error;
+mod forward;
 mod host;
+mod host_ports;
 pub mod image;
+mod json;
 mod kubeadm;
 pub mod kubeconfig;
 mod logs;
@@ -22,17 +28,35 @@ mod node;
 pub mod node_image;
 mod plan;
 pub mod plugin;
+mod proxy;
+mod registry;
 mod report;
 mod rfc6902;
+mod snapshot;
 mod version;
 mod yaml;
 
-pub use cluster::{Cluster, Node, NodeRole};
+pub use cluster::{Cluster, ClusterSummary, Node, NodeRole, NodeSummary};
 pub use create::CreateOptions;
 pub use describe::describe;
 pub use engine::Engine;
 pub use error::{Error, Evidence, Result};
+pub use forward::{Forward, PublishedPort};
+pub use registry::Cache;
 pub use rekind_plugin_api::Provider;
 pub use report::{Event, Reporter, Step};
+pub use snapshot::{Snapshot, SnapshotSummary};
 pub use version::KubernetesVersion;
 pub use yaml::to_string as to_yaml;
+
+/// For property tests that are the same at every run.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config {
+        cases,
+        rng_seed,
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

@@ -92,6 +92,14 @@ impl Reporter {
         self.send(Event::Warning { message: message.into(), hint: Some(hint.into()) });
     }
 
+    /// An error that does not end the work.
+    pub(crate) fn fault(&self, error: &crate::Error) {
+        self.send(Event::Warning {
+            message: error.to_string(),
+            hint: error.hint().map(Into::into),
+        });
+    }
+
     pub(crate) fn quirk(&self, name: &str, reason: impl Into<String>) {
         self.send(Event::Quirk { name: name.into(), reason: reason.into() });
     }

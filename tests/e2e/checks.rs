@@ -17,6 +17,17 @@ pub(crate) fn dev_on(engine: &str) -> Shell {
     dev.env(name, &value)
 }
 
+/// As [`dev_on`] Podman, unless `TESTBED_ENGINE` names another.
+pub(crate) fn dev() -> Shell {
+    dev_on(&std::env::var("TESTBED_ENGINE").unwrap_or_else(|_| "podman".into()))
+}
+
+/// What `rekind get` prints as JSON.
+#[track_caller]
+pub(crate) fn listed(shell: &Shell, what: &str) -> Vec<serde_json::Value> {
+    serde_json::from_str(&shell.run(format!("rekind get {what} -o json"))).unwrap()
+}
+
 #[track_caller]
 pub(crate) fn all_ready(cluster: &Cluster, nodes: usize) {
     let ready = r#"{.items[*].status.conditions[?(@.type=="Ready")].status}"#;
@@ -64,10 +75,9 @@ pub(crate) fn flags_of(cluster: &Cluster, component: &str) -> Vec<String> {
 #[track_caller]
 pub(crate) fn nothing_is_left(cluster: &Cluster) {
     let (shell, name) = (cluster.shell(), cluster.name());
-    assert_eq!(
-        shell.run(format!("$ENGINE ps -aq --filter label=io.x-k8s.kind.cluster={name}")),
-        ""
-    );
+    for label in ["io.x-k8s.kind.cluster", "dev.rekind.serves"] {
+        assert_eq!(shell.run(format!("$ENGINE ps -aq --filter label={label}={name}")), "");
+    }
     let kubeconfig = shell.run("cat $KUBECONFIG 2>/dev/null || true");
     assert!(!kubeconfig.contains(&format!("kind-{name}")), "the kubeconfig still names {name}");
 }

@@ -64,6 +64,8 @@ fn a_dead_engine() {
 
 #[test]
 fn low_and_busy_ports() {
+    // Its helpers may bind low ports, but only in their own namespace.
+    drop(dev_on("docker"));
     let dev = dev_on("podman");
     let mapping = |port: &str| {
         format!("nodes: [{{extraPortMappings: [{{containerPort: 80, hostPort: {port}}}]}}]")
@@ -94,6 +96,12 @@ fn too_few_inotify_instances() {
 fn too_few_subordinate_ids_for_pods_namespaces() {
     let settings = "---\n{apiVersion: rekind.dev/v1alpha1, kind: Settings, userNamespaces: true}";
     is_refused(&dev_on("podman"), settings, "subordinate-ids", "100000000-107274495");
+}
+
+#[test]
+fn limits_without_controllers() {
+    let settings = "---\n{apiVersion: rekind.dev/v1alpha1, kind: Settings, memory: 2Gi}";
+    is_refused(&dev_on("podman"), settings, "node-limits", "Delegate=");
 }
 
 #[test]
@@ -175,7 +183,7 @@ fn a_sick_cluster_is_diagnosed() {
     cluster.kubectl(&format!("run web --image host.containers.internal:{}/web", server.port()));
     shell.eventually("kubectl get events | grep x509");
     let pods = found(&diagnose(), "pods", "warning");
-    assert!(pods.contains("default/web") && pods.contains("update-ca-certificates"), "{pods}");
+    assert!(pods.contains("default/web") && pods.contains("--ca-certificate"), "{pods}");
 
     shell.run("podman exec sick-worker systemctl stop kubelet");
     assert!(

@@ -6,15 +6,19 @@
 
 mod build;
 mod checks;
+mod cloud;
 mod differential;
 mod doctor;
 mod failures;
 mod harness;
 mod load;
+mod members;
 mod providers;
 mod pull;
 mod recovery;
+mod registries;
 mod restart;
+mod snapshots;
 mod three_nodes;
 mod topologies;
 mod user_namespaces;

@@ -72,7 +72,10 @@ fn create_and_delete_are_killed_at_thirty_moments() {
     shell.output(&create).failure().says("already exist");
     shell.run("rekind delete cluster");
     assert_eq!(belongings(&cluster), before);
-    shell.eventually("rekind get clusters; test -z \"$(ls $XDG_RUNTIME_DIR | grep rekind-)\"");
+    // A killed command's service ends by itself, and the next that is started removes its directory.
+    shell.eventually(
+        "rekind doctor --image absent; test -z \"$(ls $XDG_RUNTIME_DIR | grep rekind-)\"",
+    );
 }
 
 #[test]

@@ -31,10 +31,15 @@ fn assert_warnings(log: &str, expected: &[&str]) {
 }
 
 #[track_caller]
-#[allow(clippy::print_stdout, reason = "for whoever runs these by hand")]
 fn one_node(shell: &Shell, warnings: &[&str]) -> Cluster {
+    one_node_with(shell, "", warnings)
+}
+
+#[track_caller]
+#[allow(clippy::print_stdout, reason = "for whoever runs these by hand")]
+fn one_node_with(shell: &Shell, flags: &str, warnings: &[&str]) -> Cluster {
     let (cluster, start) = (shell.cluster("vm"), Instant::now());
-    let log = cluster.shell().output(create_command()).success().stderr;
+    let log = cluster.shell().output(format!("{} {flags}", create_command())).success().stderr;
     println!("{log}Created in {:.0?}", start.elapsed());
     assert_warnings(&log, warnings);
     cluster
@@ -60,7 +65,12 @@ fn line_from_pod(cluster: &Cluster, host_users: bool, script: &str) -> String {
 
 #[test]
 fn rootless_podman_enforces_limits_through_systemd() {
-    let cluster = one_node(&engine("dev", "podman"), &[]);
+    let cluster = one_node_with(&engine("dev", "podman"), "--cpus 1.9 --memory 3Gi", &[]);
+    let of_node = "podman exec vm-control-plane cat /sys/fs/cgroup/{cpu,memory}.max";
+    assert_eq!(cluster.shell().run(of_node), "190000 100000\n3221225472");
+    let allocatable = "kubectl get nodes -o jsonpath={..allocatable.cpu},{..allocatable.memory}";
+    assert_eq!(cluster.shell().eventually(allocatable), "1900m,3Gi");
+
     assert_eq!(line_from_pod(&cluster, true, "cat /sys/fs/cgroup/memory.max"), MEMORY_LIMIT);
     // Only the systemd driver makes slices and scopes.
     let scopes = "/sys/fs/cgroup/kubelet.slice/*/*burstable.slice/*/cri-containerd-*.scope";

@@ -2,7 +2,7 @@
 
 use rekind_tests::{Cluster, NODE_IMAGE};
 
-use crate::checks::{dev_on, nothing_is_left};
+use crate::checks::{HEADER, dev_on, nothing_is_left};
 
 #[test]
 fn kind_manages_a_cluster_of_rekind() {
@@ -13,7 +13,13 @@ fn kind_manages_a_cluster_of_rekind() {
 #[test]
 fn rekind_manages_a_cluster_of_kind() {
     let cluster = dev_on("podman").cluster("theirs");
-    cluster.shell().run(format!("kind-here create cluster --image {NODE_IMAGE}"));
+    // kind passes over rekind's document.
+    let settings =
+        "---\n{apiVersion: rekind.dev/v1alpha1, kind: Settings, workers: 1, registry: true}";
+    let create = format!("kind-here create cluster --image {NODE_IMAGE} --config <(cat)");
+    let config = format!("{HEADER}kubeadmConfigPatches:\n- 'kind: InitConfiguration'\n{settings}");
+    cluster.shell().command(create).stdin(config).run();
+    cluster.shell().output("rekind create node").failure().says("kind made it");
     cluster.load_busybox();
     cluster.run_pod("loaded", "sleep 9999");
     lists_exports_and_deletes("rekind", &cluster);

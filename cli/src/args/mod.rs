@@ -10,8 +10,10 @@ use clap::error::{ContextKind, ErrorKind};
 use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser};
 use rekind_core::Error;
 
-pub(crate) use cobra::asks_for_quiet;
-pub(crate) use shared::{AutostartFlag, ConfigFlags, KubeconfigFlag, NameFlag};
+pub(crate) use cobra::{asks_for_quiet, parse_bool};
+pub(crate) use shared::{
+    AutostartFlag, ConfigFlags, KubeconfigFlag, NameFlag, NodeFlags, flag_or_variable,
+};
 
 use crate::commands::Command;
 use crate::program::Program;

@@ -58,6 +58,35 @@ impl AutostartFlag {
     }
 }
 
+/// What a new node is made of.
+#[derive(Args)]
+pub(crate) struct NodeFlags {
+    /// The image of every new node
+    #[arg(long)]
+    image: Option<String>,
+
+    /// The CPUs that each node may use, such as 2 or 1500m
+    #[arg(long, value_name = "COUNT")]
+    cpus: Option<String>,
+
+    /// The memory that each node may use, such as 2Gi
+    #[arg(long, value_name = "AMOUNT")]
+    memory: Option<String>,
+
+    /// Give each node a device, by path or CDI name; can be repeated
+    #[arg(long = "device", value_name = "DEVICE")]
+    devices: Vec<String>,
+}
+
+impl NodeFlags {
+    pub(crate) fn apply(&self, overrides: &mut Overrides) {
+        overrides.image.clone_from(&self.image);
+        overrides.cpus.clone_from(&self.cpus);
+        overrides.memory.clone_from(&self.memory);
+        overrides.devices.clone_from(&self.devices);
+    }
+}
+
 /// A config file, and what wins over it.
 #[derive(Args)]
 pub(crate) struct ConfigFlags {
@@ -68,15 +97,22 @@ pub(crate) struct ConfigFlags {
     #[arg(long, value_name = "FILE", value_hint = clap::ValueHint::FilePath)]
     config: Option<OsString>,
 
-    /// The image of every node
-    #[arg(long)]
-    image: Option<String>,
+    /// How many control planes there are
+    #[arg(long, value_name = "COUNT")]
+    control_planes: Option<String>,
+
+    /// How many workers there are
+    #[arg(long, value_name = "COUNT")]
+    workers: Option<String>,
+
+    #[command(flatten)]
+    node: NodeFlags,
 
     /// v1beta4, to use that kubeadm API from Kubernetes 1.31 [env: REKIND_KUBEADM_API_VERSION]
     #[arg(long, value_name = "VERSION")]
     kubeadm_api_version: Option<String>,
 
-    /// The Envoy image in front of several control planes [env: REKIND_LOAD_BALANCER_IMAGE]
+    /// Envoy's image, for load balancers and added ports [env: REKIND_LOAD_BALANCER_IMAGE]
     #[arg(long, value_name = "IMAGE")]
     load_balancer_image: Option<String>,
 
@@ -91,15 +127,24 @@ impl ConfigFlags {
         self.name.name.as_deref().filter(|name| !name.is_empty())
     }
 
+    pub(crate) fn has_name(&self) -> bool {
+        self.name.given().is_some()
+    }
+
     pub(crate) fn has_file(&self) -> bool {
         self.config.as_ref().is_some_and(|path| !path.is_empty())
     }
 
     pub(crate) async fn load(&self, app: &App) -> Result<Config> {
-        let mut overrides = Overrides::default();
+        self.load_with(app, Overrides::default()).await
+    }
+
+    pub(crate) async fn load_with(&self, app: &App, mut overrides: Overrides) -> Result<Config> {
         overrides.name = self.name.given();
         overrides.user_namespaces = self.user_namespaces;
-        overrides.image.clone_from(&self.image);
+        overrides.control_planes.clone_from(&self.control_planes);
+        overrides.workers.clone_from(&self.workers);
+        self.node.apply(&mut overrides);
         overrides.kubeadm_api_version =
             flag_or_variable(&self.kubeadm_api_version, "REKIND_KUBEADM_API_VERSION");
         overrides.load_balancer_image =
@@ -113,7 +158,7 @@ impl ConfigFlags {
 }
 
 /// A flag wins even when it is empty, which switches the variable off.
-fn flag_or_variable(flag: &Option<String>, variable: &str) -> Option<String> {
+pub(crate) fn flag_or_variable(flag: &Option<String>, variable: &str) -> Option<String> {
     let variable = || Some(std::env::var_os(variable)?.to_string_lossy().into_owned());
     flag.clone().or_else(variable).filter(|value| !value.is_empty())
 }

@@ -1,3 +1,5 @@
+use std::path::PathBuf;
+
 use clap::Subcommand;
 use clap_complete::Shell;
 use rekind_core::Result;
@@ -10,6 +12,9 @@ pub(crate) enum Completion {
     Bash,
     /// For fish: rekind completion fish | source
     Fish,
+    /// Write man pages, for packagers
+    #[command(hide = true)]
+    Man { directory: PathBuf },
     /// For PowerShell: rekind completion powershell | Out-String | Invoke-Expression
     Powershell,
     /// For zsh: source <(rekind completion zsh)
@@ -18,7 +23,12 @@ pub(crate) enum Completion {
 
 impl Completion {
     pub(crate) fn run(self, app: &App) -> Result<()> {
+        let mut grammar = crate::args::grammar(app.program);
         let shell = match self {
+            Self::Man { directory } => {
+                std::fs::create_dir_all(&directory)?;
+                return Ok(clap_mangen::generate_to(grammar, directory)?);
+            }
             Self::Bash => Shell::Bash,
             Self::Fish => Shell::Fish,
             Self::Powershell => Shell::PowerShell,
@@ -26,7 +36,6 @@ impl Completion {
         };
         // The generator panics if a write fails, so it does not get standard output itself.
         let mut script = Vec::new();
-        let mut grammar = crate::args::grammar(app.program);
         clap_complete::generate(shell, &mut grammar, app.program.name(), &mut script);
         app.terminal.print(script)
     }

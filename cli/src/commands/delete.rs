@@ -1,7 +1,7 @@
 use clap::Subcommand;
 use futures_util::future::join_all;
 use rekind_core::kubeconfig::Kubeconfigs;
-use rekind_core::{Cluster, Error, Result};
+use rekind_core::{Cluster, Error, Result, Snapshot};
 use tokio::sync::Mutex;
 
 use crate::app::App;
@@ -10,6 +10,11 @@ use crate::autostart::Autostart;
 
 #[derive(Subcommand)]
 pub(crate) enum Delete {
+    /// Delete pull-through caches, with all that they hold
+    Caches {
+        /// Their upstreams, as `get caches` lists them [default: all]
+        upstreams: Vec<String>,
+    },
     /// Delete a cluster and its kubeconfig entries; it is no error if there is none
     Cluster {
         #[command(flatten)]
@@ -27,6 +32,31 @@ pub(crate) enum Delete {
         #[command(flatten)]
         kubeconfig: KubeconfigFlag,
     },
+    /// Drain nodes and take them out of their cluster
+    Node {
+        /// Their names, with or without the cluster's: worker2
+        #[arg(value_name = "NODE", required = true)]
+        nodes: Vec<String>,
+        /// Do not evict their pods first
+        #[arg(long)]
+        force: bool,
+        #[command(flatten)]
+        name: NameFlag,
+    },
+    /// Stop publishing ports that were added
+    Port {
+        /// A host port, with /udp if it is one; a range goes whole
+        #[arg(value_name = "PORT", required = true)]
+        ports: Vec<String>,
+        #[command(flatten)]
+        name: NameFlag,
+    },
+    /// Delete snapshots; it is no error if there are none
+    Snapshot {
+        /// Their names
+        #[arg(value_name = "SNAPSHOT", required = true)]
+        snapshots: Vec<String>,
+    },
 }
 
 impl Delete {
@@ -39,14 +69,61 @@ impl Delete {
             Self::Clusters { names, all, kubeconfig } => {
                 several(app, (!all).then_some(names), &kubeconfig).await
             }
+            Self::Caches { upstreams } => caches(app, &upstreams).await,
+            Self::Node { nodes: names, force, name } => {
+                nodes(app, &name.get(), &names, force).await
+            }
+            Self::Port { ports: given, name } => ports(app, &name.get(), &given).await,
+            Self::Snapshot { snapshots } => snapshots.iter().try_for_each(|name| {
+                let what = if Snapshot::delete(name)? { "Deleted" } else { "There is no" };
+                app.terminal.say(format_args!("{what} snapshot {name:?}"));
+                Ok(())
+            }),
         }
     }
+}
+
+async fn caches(app: &App, upstreams: &[String]) -> Result<()> {
+    let engine = app.providers.engine().await?;
+    let mut caches = engine.caches().await?;
+    caches.retain(|cache| upstreams.is_empty() || upstreams.contains(&cache.upstream));
+    for cache in &caches {
+        engine.delete_cache(cache).await?;
+    }
+    app.terminal
+        .say(format_args!("Deleted caches: {}", go_list(caches.iter().map(|it| &*it.upstream))));
+    Ok(())
+}
+
+async fn nodes(app: &App, cluster: &str, nodes: &[String], force: bool) -> Result<()> {
+    for node in nodes {
+        let deleted = app.named(cluster).await?.delete_node(node, force).await;
+        let name = deleted.map_err(|error| error.context("failed to delete node"))?;
+        app.terminal.say(format_args!("Deleted node {name:?}"));
+    }
+    Ok(())
+}
+
+async fn ports(app: &App, cluster: &str, ports: &[String]) -> Result<()> {
+    let ports = ports.iter().map(|text| text.parse()).collect::<Result<Vec<_>>>()?;
+    let cluster = app.named(cluster).await?;
+    for port in &ports {
+        for deleted in cluster.delete_port(port).await? {
+            app.terminal.say(format_args!("Deleted port {deleted}"));
+        }
+    }
+    Ok(())
 }
 
 async fn one(app: &App, name: &str, kubeconfig: &KubeconfigFlag) -> Result<()> {
     app.terminal.say(format_args!("Deleting cluster {name:?} ..."));
     app.providers.settle(name).await.map_err(|error| failed(name, error))?;
     let cluster = app.providers.cluster(name).await.map_err(|error| failed(name, error))?;
+    if cluster.is_none()
+        && let Err(error) = app.providers.sweep(name).await
+    {
+        app.terminal.warn(&error, error.hint());
+    }
     delete(app, name, cluster.iter(), &Mutex::new(kubeconfig.locate())).await
 }
 

@@ -51,7 +51,7 @@ impl Doctor {
             Some(name) if self.config.has_file() => {
                 app.providers.cluster(name).await.ok().flatten()
             }
-            Some(name) => Some(app.cluster(name, "there is no cluster named").await?),
+            Some(name) => Some(app.named(name).await?),
             None => None,
         };
         Ok(match cluster {

@@ -12,7 +12,7 @@ pub(crate) enum Export {
     /// Validate a config, and print it with each node's kubeadm documents; needs no engine
     Config {
         #[command(flatten)]
-        config: ConfigFlags,
+        config: Box<ConfigFlags>,
         /// The version of every node, such as v1.36.1, instead of that in its image's tag
         #[arg(long, value_name = "VERSION")]
         kubernetes_version: Option<String>,
@@ -76,7 +76,7 @@ async fn logs(app: &App, name: &str, directory: Option<PathBuf>) -> Result<()> {
     cluster.export_logs(&directory, &app.program.version_line()).await
 }
 
-fn temporary_directory() -> Result<PathBuf> {
+pub(super) fn temporary_directory() -> Result<PathBuf> {
     let mut builder = tempfile::Builder::new();
     // Logs can hold secrets, and the temporary directory is everyone's.
     #[cfg(unix)]

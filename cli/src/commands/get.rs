@@ -1,27 +1,53 @@
+use std::net::{Ipv4Addr, SocketAddr};
+
 use clap::{Args, Subcommand};
-use rekind_core::Result;
+use futures_util::future::try_join_all;
 use rekind_core::kubeconfig::Entry;
 use rekind_core::plugin::ProviderStatus;
+use rekind_core::{Cluster, PublishedPort, Result, Snapshot};
+use serde_json::{Value, json};
 
 use crate::app::App;
 use crate::args::NameFlag;
+use crate::listing::{Format, OutputFlag, age, align, commas};
 
 #[derive(Subcommand)]
 pub(crate) enum Get {
+    /// List the pull-through caches
+    Caches(OutputFlag),
     /// List clusters by name
-    Clusters,
+    Clusters(OutputFlag),
     /// Print a cluster's kubeconfig
-    Kubeconfig(Credentials),
+    Kubeconfig {
+        #[command(flatten)]
+        wanted: Credentials,
+        #[command(flatten)]
+        output: OutputFlag,
+    },
     /// List a cluster's containers by name
     Nodes {
         #[command(flatten)]
-        name: NameFlag,
+        of: OfCluster,
         /// List those of every cluster
         #[arg(short = 'A', long)]
         all_clusters: bool,
     },
+    /// List the host ports that lead to a cluster's nodes
+    Ports(OfCluster),
     /// List providers, and whether their engines answer
-    Providers,
+    Providers(OutputFlag),
+    /// List the URLs of LoadBalancer Services, Gateways and Ingresses
+    Services(OfCluster),
+    /// List snapshots
+    Snapshots(OutputFlag),
+}
+
+#[derive(Args)]
+pub(crate) struct OfCluster {
+    #[command(flatten)]
+    name: NameFlag,
+    #[command(flatten)]
+    output: OutputFlag,
 }
 
 /// Which kubeconfig is meant.
@@ -44,27 +70,67 @@ impl Credentials {
 impl Get {
     pub(crate) async fn run(self, app: &App) -> Result<()> {
         match self {
-            Self::Clusters => {
-                let clusters = app.providers.clusters().await?;
-                let mut names: Vec<_> = clusters.iter().map(|cluster| cluster.name()).collect();
-                names.dedup();
-                list(app, &names, "No kind clusters found.")
+            Self::Caches(output) => caches(app, &output).await,
+            Self::Clusters(output) => clusters(app, &output).await,
+            Self::Kubeconfig { wanted, output } => {
+                let entry = wanted.fetch(app).await?;
+                match output.format() {
+                    Some(Format::Json) => app.terminal.print(format!("{:#}\n", entry.to_json())),
+                    _ => app.terminal.print_lines([entry.to_yaml()?]),
+                }
             }
-            Self::Kubeconfig(wanted) => {
-                app.terminal.print_lines([wanted.fetch(app).await?.to_yaml()?])
+            Self::Nodes { of, all_clusters } => {
+                nodes(app, (!all_clusters).then(|| of.name.get()), &of.output).await
             }
-            Self::Nodes { name, all_clusters } => {
-                nodes(app, (!all_clusters).then(|| name.get())).await
+            Self::Ports(of) => ports(app, &app.named(&of.name.get()).await?, &of.output).await,
+            Self::Providers(output) => providers(app, &output).await,
+            Self::Services(of) => {
+                services(app, &app.named(&of.name.get()).await?, &of.output).await
             }
-            Self::Providers => {
-                let rows: Vec<_> = app.providers.survey().await.iter().map(provider_row).collect();
-                app.terminal.print_lines(align(&rows))
-            }
+            Self::Snapshots(output) => snapshots(app, &output),
         }
     }
 }
 
-async fn nodes(app: &App, cluster: Option<String>) -> Result<()> {
+async fn caches(app: &App, output: &OutputFlag) -> Result<()> {
+    let caches = app.providers.engine().await?.caches().await?;
+    let rows = caches.iter().map(|cache| {
+        [&*cache.upstream, if cache.running { "running" } else { "stopped" }, &cache.name]
+            .map(String::from)
+    });
+    output.print(app, json!(caches), (["UPSTREAM", "STATE", "CONTAINER"], 3), rows)
+}
+
+async fn clusters(app: &App, output: &OutputFlag) -> Result<()> {
+    let clusters = app.providers.clusters().await?;
+    if output.format().is_none() {
+        let mut names: Vec<_> = clusters.iter().map(|cluster| cluster.name()).collect();
+        names.dedup();
+        return list(app, &names, "No kind clusters found.");
+    }
+    let clusters = try_join_all(clusters.iter().map(Cluster::summary)).await?;
+    let data = json!(clusters);
+    let rows = clusters.into_iter().map(|it| {
+        let count = |role| it.nodes.iter().filter(|node| node.role == role).count().to_string();
+        let (control_planes, workers) = (count("control-plane"), count("worker"));
+        let (version, server) = (it.version.unwrap_or_default(), it.server.unwrap_or_default());
+        [
+            it.name,
+            it.state.into(),
+            it.provider,
+            version,
+            control_planes,
+            workers,
+            server,
+            age(it.age_seconds),
+        ]
+    });
+    let headings =
+        ["NAME", "STATE", "PROVIDER", "VERSION", "CONTROL-PLANES", "WORKERS", "SERVER", "AGE"];
+    output.print(app, data, (headings, 1), rows)
+}
+
+async fn nodes(app: &App, cluster: Option<String>, output: &OutputFlag) -> Result<()> {
     let (clusters, none) = match cluster {
         Some(name) => (
             Vec::from_iter(app.providers.cluster(&name).await?),
@@ -72,8 +138,31 @@ async fn nodes(app: &App, cluster: Option<String>) -> Result<()> {
         ),
         None => (app.providers.clusters().await?, "No kind nodes for any cluster.".into()),
     };
-    let nodes = clusters.iter().flat_map(|cluster| cluster.nodes());
-    list(app, &nodes.map(|node| node.name()).collect::<Vec<_>>(), &none)
+    if output.format().is_none() {
+        let nodes = clusters.iter().flat_map(|cluster| cluster.nodes());
+        return list(app, &nodes.map(|node| node.name()).collect::<Vec<_>>(), &none);
+    }
+    let clusters = try_join_all(clusters.iter().map(Cluster::summary)).await?;
+    let nodes: Vec<_> = clusters.into_iter().flat_map(|cluster| cluster.nodes).collect();
+    let data = json!(nodes);
+    let rows = nodes.into_iter().map(|it| {
+        let mapping =
+            |port| format!("{}->{}/{}", on_host(port), port.container_port, port.protocol);
+        let (addresses, ports) = (commas(it.addresses), commas(it.ports.iter().map(mapping)));
+        let version = it.version.unwrap_or_default();
+        [
+            it.name,
+            it.state.into(),
+            it.provider,
+            it.role,
+            version,
+            addresses,
+            ports,
+            age(it.age_seconds),
+        ]
+    });
+    let headings = ["NAME", "STATE", "PROVIDER", "ROLE", "VERSION", "ADDRESSES", "PORTS", "AGE"];
+    output.print(app, data, (headings, 1), rows)
 }
 
 fn list(app: &App, names: &[&str], if_none: &str) -> Result<()> {
@@ -83,8 +172,31 @@ fn list(app: &App, names: &[&str], if_none: &str) -> Result<()> {
     app.terminal.print_lines(names)
 }
 
+fn on_host(port: &PublishedPort) -> SocketAddr {
+    SocketAddr::new(port.listen_address.unwrap_or(Ipv4Addr::UNSPECIFIED.into()), port.host_port)
+}
+
+async fn ports(app: &App, cluster: &Cluster, output: &OutputFlag) -> Result<()> {
+    let ports = cluster.ports().await?;
+    let rows = ports.iter().map(|it| {
+        let (host, inside) = (on_host(it).to_string(), it.container_port.to_string());
+        [&*host, it.protocol, &it.node, &inside, if it.added { "added" } else { "config" }]
+            .map(String::from)
+    });
+    output.print(app, json!(ports), (["HOST", "PROTOCOL", "NODE", "PORT", "SOURCE"], 5), rows)
+}
+
+async fn providers(app: &App, output: &OutputFlag) -> Result<()> {
+    let providers = app.providers.survey().await;
+    let rows: Vec<_> = providers.iter().map(provider_row).collect();
+    if output.format().is_none() {
+        return app.terminal.print_lines(align(&rows, 5));
+    }
+    let data: Value = providers.iter().map(provider_data).collect();
+    output.print(app, data, (["NAME", "VERSION", "ORIGIN", "CAPABILITIES", "ENGINE"], 5), rows)
+}
+
 fn provider_row(status: &ProviderStatus) -> [String; 5] {
-    let or_dash = |text: Option<String>| text.filter(|text| !text.is_empty()).unwrap_or("-".into());
     let engine = match &status.engine {
         Ok(probe) => format!("answers: version {} at {}", probe.version, probe.endpoint),
         Err(error) => {
@@ -94,21 +206,52 @@ fn provider_row(status: &ProviderStatus) -> [String; 5] {
     };
     [
         status.name.clone(),
-        or_dash(status.version.clone()),
-        or_dash(status.origin.as_ref().map(ToString::to_string)),
-        or_dash(Some(status.capabilities.join(","))),
+        status.version.clone().unwrap_or_default(),
+        status.origin.as_ref().map(ToString::to_string).unwrap_or_default(),
+        status.capabilities.join(","),
         engine.replace('\n', " "),
     ]
 }
 
-fn align<const COLUMNS: usize>(rows: &[[String; COLUMNS]]) -> impl Iterator<Item = String> {
-    let widths: [usize; COLUMNS] = std::array::from_fn(|column| {
-        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
-    });
-    rows.iter().map(move |row| {
-        let pad = |(cell, width): (&String, usize)| {
-            format!("{cell}{}", " ".repeat(width - cell.chars().count() + 2))
-        };
-        row.iter().zip(widths).map(pad).collect::<String>().trim_end().to_owned()
+fn provider_data(status: &ProviderStatus) -> Value {
+    let (probe, error) = (status.engine.as_ref().ok(), status.engine.as_ref().err());
+    json!({
+        "name": status.name,
+        "version": status.version,
+        "origin": status.origin.as_ref().map(ToString::to_string),
+        "capabilities": status.capabilities,
+        "available": probe.is_some(),
+        "engineVersion": probe.map(|probe| &probe.version),
+        "endpoint": probe.map(|probe| &probe.endpoint),
+        "fault": error.map(ToString::to_string),
+        "hint": error.and_then(|error| error.hint()),
     })
+}
+
+async fn services(app: &App, cluster: &Cluster, output: &OutputFlag) -> Result<()> {
+    let endpoints = cluster.endpoints().await?;
+    let data = json!(endpoints);
+    let rows = endpoints.into_iter().map(|it| {
+        let (namespace, name) = (it.namespace.unwrap_or_default(), it.name.unwrap_or_default());
+        let port = format!("{}/{}", it.port, it.protocol);
+        [it.kind.into(), namespace, name, port, it.url, commas(it.addresses), it.container]
+    });
+    let headings = ["KIND", "NAMESPACE", "NAME", "PORT", "URL", "ADDRESSES", "CONTAINER"];
+    output.print(app, data, (headings, 5), rows)
+}
+
+fn snapshots(app: &App, output: &OutputFlag) -> Result<()> {
+    let snapshots = Snapshot::list();
+    snapshots.iter().flat_map(|it| &it.fault).for_each(|fault| app.terminal.warn(fault, None));
+    let data = json!(snapshots);
+    let rows = snapshots.into_iter().map(|it| {
+        let size = format!("{}Mi", it.bytes >> 20);
+        [it.name, it.cluster, it.version, size, age(it.age_seconds), it.provider, it.path]
+    });
+    output.print(
+        app,
+        data,
+        (["NAME", "CLUSTER", "VERSION", "SIZE", "AGE", "PROVIDER", "PATH"], 5),
+        rows,
+    )
 }

@@ -10,6 +10,7 @@ mod export;
 mod get;
 mod load;
 mod power;
+mod run;
 mod version;
 
 use clap::Subcommand;
@@ -28,10 +29,10 @@ pub(crate) enum Command {
     /// Print a shell's completion script
     #[command(subcommand)]
     Completion(completion::Completion),
-    /// Create a cluster
+    /// Create a cluster, a node, a port or a snapshot
     #[command(subcommand)]
     Create(create::Create),
-    /// Delete one cluster or several
+    /// Delete clusters, nodes, ports, snapshots or caches
     #[command(subcommand)]
     Delete(delete::Delete),
     /// Check that this machine can run a cluster, or find what is wrong with one
@@ -39,12 +40,15 @@ pub(crate) enum Command {
     /// Export a kubeconfig, logs or a config
     #[command(subcommand)]
     Export(export::Export),
-    /// Print clusters, nodes, a kubeconfig or providers
+    /// List clusters, nodes and more, or print a kubeconfig
     #[command(subcommand)]
     Get(get::Get),
     /// Load images into nodes
     #[command(subcommand)]
     Load(load::Load),
+    /// Run the cloud provider
+    #[command(subcommand)]
+    Run(run::Run),
     /// Start a cluster again
     #[command(subcommand)]
     Start(power::Start),
@@ -73,6 +77,7 @@ impl Command {
             Self::Export(command) => interrupt.cancels(command.run(app)).await,
             Self::Get(command) => interrupt.cancels(command.run(app)).await,
             Self::Load(command) => interrupt.cancels(command.run(app)).await,
+            Self::Run(command) => command.run(app).await,
             Self::Start(command) => interrupt.cancels(command.run(app)).await,
             Self::Stop(command) => interrupt.cancels(command.run(app)).await,
             Self::Version(command) => command.run(app),

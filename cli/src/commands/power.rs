@@ -1,8 +1,9 @@
 use clap::Subcommand;
-use rekind_core::{Cluster, Result};
+use rekind_core::Result;
 
 use crate::app::App;
 use crate::args::{AutostartFlag, NameFlag};
+use crate::background::ensure_cloud_provider;
 
 #[derive(Subcommand)]
 pub(crate) enum Start {
@@ -29,9 +30,10 @@ impl Start {
         let Self::Cluster { name, autostart } = self;
         let name = name.get();
         let autostart = autostart.prepare(&name)?;
-        let cluster = find(app, &name).await?;
+        let cluster = app.named(&name).await?;
         app.terminal.say(format_args!("Starting cluster {name:?} ..."));
         cluster.start().await.map_err(|error| error.context("failed to start cluster"))?;
+        ensure_cloud_provider(app, &cluster).await?;
         autostart.map_or(Ok(()), |autostart| autostart.install(app, cluster.engine().name()))
     }
 }
@@ -39,12 +41,8 @@ impl Start {
 impl Stop {
     pub(crate) async fn run(self, app: &App) -> Result<()> {
         let Self::Cluster { name } = self;
-        let cluster = find(app, &name.get()).await?;
+        let cluster = app.named(&name.get()).await?;
         app.terminal.say(format_args!("Stopping cluster {:?} ...", cluster.name()));
         cluster.stop().await.map_err(|error| error.context("failed to stop cluster"))
     }
-}
-
-async fn find(app: &App, name: &str) -> Result<Cluster> {
-    app.cluster(name, "there is no cluster named").await
 }

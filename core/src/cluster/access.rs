@@ -7,24 +7,23 @@ use rekind_plugin_api::message::{Location, Protocol};
 use super::{Cluster, Journal, NodeRole};
 use crate::kubeconfig::Entry;
 use crate::plan::API_PORT;
-use crate::{Engine, Error, Result};
+use crate::{Engine, Error, PublishedPort, Result};
 
 pub(crate) const ADMIN_CONF: &str = "/etc/kubernetes/admin.conf";
 
 impl Cluster {
     /// Its kubeconfig entries: for the nodes' network if `internal`, else for the user's machine.
     pub async fn kubeconfig(&self, internal: bool) -> Result<Entry> {
-        let control_planes = || self.nodes_with(NodeRole::ControlPlane);
-        let endpoint = control_planes().next().and(self.endpoint()).ok_or_else(|| {
-            Error::new(format!(
-                "could not locate any control plane nodes for cluster named '{}'",
-                self.name
-            ))
-        })?;
-        let source = control_planes().find(|node| node.running).ok_or_else(|| {
-            Error::new(format!("no control plane of cluster {:?} is running", self.name))
-                .with_hint(format!("run `rekind start cluster --name {}`", self.name))
-        })?;
+        let endpoint =
+            self.nodes_with(NodeRole::ControlPlane).next().and(self.endpoint()).ok_or_else(
+                || {
+                    Error::new(format!(
+                        "could not locate any control plane nodes for cluster named '{}'",
+                        self.name
+                    ))
+                },
+            )?;
+        let source = self.running_control_plane()?;
         let server = async {
             if internal {
                 Ok(None)
@@ -50,6 +49,11 @@ pub(crate) async fn published_api(engine: &Engine, container: &str) -> Result<So
     })?;
     let address = api.host_address.unwrap_or(Ipv4Addr::LOCALHOST.into());
     Ok(SocketAddr::new(address, api.host_port))
+}
+
+pub(super) fn url_if_api(port: &PublishedPort) -> Option<String> {
+    let address = port.listen_address.unwrap_or(Ipv4Addr::LOCALHOST.into());
+    (port.container_port == API_PORT).then(|| url(SocketAddr::new(address, port.host_port)))
 }
 
 fn url(api: SocketAddr) -> String {

@@ -76,7 +76,7 @@ impl Journal {
 
     /// `None` while someone else has it.
     fn try_open(path: &Path) -> io::Result<Option<Self>> {
-        fs::create_dir_all(path.parent().unwrap_or(path))?;
+        host::private_directory(path.parent().unwrap_or(path))?;
         let mut file =
             File::options().read(true).write(true).create(true).truncate(false).open(path)?;
         match file.try_lock() {
@@ -152,10 +152,8 @@ impl Drop for Journal {
     }
 }
 
-/// A label can hold any name, but one that is no plain file name was not made by rekind.
 fn path(cluster: &str) -> Option<PathBuf> {
-    let is_plain = cluster.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
-    Some(host::state_directory().filter(|_| is_plain)?.join(format!("{cluster}.journal")))
+    host::cluster_file(cluster, "journal")
 }
 
 impl Engine {
@@ -172,7 +170,7 @@ impl Engine {
 
     async fn remove_creation(&self, creation: &str) -> Result<Vec<String>> {
         let names = self.made_by(creation).await?;
-        self.remove_nodes(&names).await.map(|()| names)
+        self.remove_all(&names).await.map(|()| names)
     }
 }
 

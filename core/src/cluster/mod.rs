@@ -1,18 +1,25 @@
 //! Clusters that exist. The engine is the database: they are found by their containers' labels.
 
 mod access;
+mod companions;
 mod journal;
 pub(crate) mod labels;
+mod members;
 mod power;
+mod summary;
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use futures_util::future::join_all;
 use rekind_plugin_api::message::{Container, State};
 
 pub(crate) use self::access::{ADMIN_CONF, announce_api, published_api};
+pub(crate) use self::companions::{Companion, address_lock};
 pub(crate) use self::journal::Journal;
-use crate::{Engine, Error, Result};
+pub use self::summary::{ClusterSummary, NodeSummary};
+use crate::plan::addresses;
+use crate::{Engine, Error, Result, cloud};
 
 /// A cluster that rekind or kind made.
 #[derive(Clone)]
@@ -28,8 +35,7 @@ pub struct Node {
     name: String,
     role: NodeRole,
     running: bool,
-    /// The run of `create cluster` that made it. kind's containers have none.
-    creation: Option<String>,
+    labels: BTreeMap<String, String>,
 }
 
 /// What a container is to its cluster.
@@ -58,9 +64,21 @@ impl Engine {
         Ok(clusters.into_iter().find(|cluster| cluster.name == name))
     }
 
-    pub(crate) async fn remove_nodes(&self, names: &[String]) -> Result<()> {
+    pub(crate) async fn remove_all(&self, names: &[String]) -> Result<()> {
         let removed = join_all(names.iter().map(|name| self.remove(name))).await;
         Error::gather(removed.into_iter().filter_map(Result::err).collect())
+    }
+
+    /// Removes a network that was made for a subnet, if none of rekind's containers is on it.
+    /// It would stand in the way of a subnet that overlaps.
+    pub(crate) async fn release_network(&self, name: &str) {
+        if name.starts_with(addresses::SUBNET_NETWORK)
+            && self.containers(labels::NETWORK, Some(name)).await.is_ok_and(|it| it.is_empty())
+            && let Err(error) =
+                self.limited(self.provider().remove_network(name.into(), self.call())).await
+        {
+            tracing::debug!("network {name} stays: {error}");
+        }
     }
 
     fn group(&self, mut containers: Vec<Container>) -> Vec<Cluster> {
@@ -94,25 +112,79 @@ impl Cluster {
 
     /// Removes its containers and their volumes, all at once, and goes on past a failure.
     pub async fn delete(&self) -> Result<()> {
-        let (mut journal, nodes) = self.take_turn().await?;
+        let (mut journal, now) = self.take_turn().await?;
         journal.recover(&self.engine).await?;
-        if let Some(creation) = nodes.iter().find_map(|node| node.creation.as_deref()) {
+        forget(&self.name).await;
+        if let Some(creation) = now.label(labels::CREATION) {
             journal.begin(&self.engine, creation);
         }
-        let names: Vec<_> = nodes.iter().map(|node| node.name.clone()).collect();
-        self.engine.remove_nodes(&names).await?;
+        let names: Vec<_> = now.nodes.iter().map(|node| node.name.clone()).collect();
+        let (nodes, companions) =
+            tokio::join!(self.engine.remove_all(&names), self.engine.remove_companions(&self.name));
+        nodes.and(companions)?;
         journal.end();
+        if let Some(network) = now.label(labels::NETWORK) {
+            self.engine.release_network(network).await;
+        }
         Ok(())
     }
 
-    /// Waits for other commands that are changing it. Returns its lock, and its nodes as they then are.
-    async fn take_turn(&self) -> Result<(Journal, Vec<Node>)> {
+    /// Waits for other commands that are changing it. Returns its lock, and itself as it then is.
+    pub(crate) async fn take_turn(&self) -> Result<(Journal, Self)> {
         let journal = Journal::open(&self.name, self.engine.reporter()).await?;
-        if !journal.waited {
-            return Ok((journal, self.nodes.clone()));
-        }
+        let now = if journal.waited { self.refreshed().await? } else { self.clone() };
+        Ok((journal, now))
+    }
+
+    /// With the containers that it has now, which may be none.
+    pub(crate) async fn refreshed(&self) -> Result<Self> {
         let now = self.engine.cluster(&self.name).await?;
-        Ok((journal, now.map(|cluster| cluster.nodes).unwrap_or_default()))
+        Ok(now.unwrap_or_else(|| Self { nodes: Vec::new(), ..self.clone() }))
+    }
+
+    /// A label that is the same on all of its containers that have it.
+    pub(crate) fn label(&self, key: &str) -> Option<&str> {
+        self.nodes.iter().find_map(|node| node.labels.get(key)).map(String::as_str)
+    }
+
+    pub(crate) async fn network(&self) -> Result<String> {
+        if let Some(network) = self.label(labels::NETWORK) {
+            return Ok(network.into());
+        }
+        let node = &self.running_control_plane()?.name;
+        let networks = self.engine.inspect(node).await?.networks.into_iter();
+        // The user may have attached it to others.
+        let own = networks
+            .map(|place| place.network)
+            .min_by_key(|name| name != addresses::DEFAULT_NETWORK);
+        own.ok_or_else(|| self.stopped(node))
+    }
+
+    pub(crate) fn running_control_plane(&self) -> Result<&Node> {
+        self.nodes_with(NodeRole::ControlPlane).find(|node| node.running).ok_or_else(|| {
+            Error::new(format!("no control plane of cluster {:?} is running", self.name))
+                .with_hint(self.start_hint())
+        })
+    }
+
+    /// A control plane or a worker, by its name with or without the cluster's.
+    pub(crate) fn node(&self, name: &str) -> Result<&Node> {
+        let full = format!("{}-{name}", self.name);
+        self.kubernetes_nodes().find(|node| node.name == name || node.name == full).ok_or_else(
+            || {
+                let names: Vec<_> = self.kubernetes_nodes().map(Node::name).collect();
+                Error::new(format!("cluster {:?} has no node {name:?}", self.name))
+                    .with_hint(format!("name one of {}", names.join(", ")))
+            },
+        )
+    }
+
+    pub(crate) fn stopped(&self, node: &str) -> Error {
+        Error::new(format!("{node} is not running")).with_hint(self.start_hint())
+    }
+
+    fn start_hint(&self) -> String {
+        format!("run `rekind start cluster --name {}`", self.name)
     }
 
     /// The container that publishes the API.
@@ -123,9 +195,7 @@ impl Cluster {
 
     /// Its control planes and workers.
     pub(crate) fn kubernetes_nodes(&self) -> impl Iterator<Item = &Node> {
-        let runs_kubelet =
-            |node: &&Node| matches!(node.role, NodeRole::ControlPlane | NodeRole::Worker);
-        self.nodes.iter().filter(runs_kubelet)
+        self.nodes.iter().filter(|node| node.runs_kubelet())
     }
 
     pub(crate) fn nodes_with(&self, role: NodeRole) -> impl Iterator<Item = &Node> {
@@ -133,9 +203,28 @@ impl Cluster {
     }
 }
 
+/// Ends a cluster's cloud provider, and removes what this machine has about it.
+pub(crate) async fn forget(cluster: &str) {
+    cloud::forget(cluster).await;
+    crate::snapshot::Inbox::remove(cluster);
+}
+
 impl Node {
     fn is_ours(&self) -> bool {
-        self.creation.is_some()
+        self.labels.contains_key(labels::CREATION)
+    }
+
+    fn runs_kubelet(&self) -> bool {
+        matches!(self.role, NodeRole::ControlPlane | NodeRole::Worker)
+    }
+
+    /// Empty unless they are fixed.
+    pub(crate) fn addresses(&self) -> Vec<IpAddr> {
+        labels::addresses(&self.labels)
+    }
+
+    pub(crate) fn image_id(&self) -> Option<&str> {
+        self.labels.get(labels::IMAGE_ID).map(String::as_str)
     }
 
     /// The container's name.
@@ -163,7 +252,6 @@ impl From<Container> for Node {
             _ => NodeRole::Other,
         };
         let running = container.state == State::Running;
-        let creation = container.labels.get(labels::CREATION).cloned();
-        Self { name: container.name, role, running, creation }
+        Self { name: container.name, role, running, labels: container.labels }
     }
 }

@@ -3,11 +3,11 @@
 use futures_util::future::{join_all, try_join_all};
 use rekind_plugin_api::message::{State, capability};
 
-use super::{Cluster, Journal, Node, NodeRole};
+use super::{Cluster, Journal, Node, NodeRole, labels};
 use crate::doctor::symptoms;
 use crate::engine::last_lines;
 use crate::node::{Running, plain};
-use crate::{Error, Result, Step};
+use crate::{Error, Result, Step, cloud};
 
 /// How long pods have to end, before their node is killed.
 const GRACE_SECONDS: u32 = 10;
@@ -15,8 +15,11 @@ const GRACE_SECONDS: u32 = 10;
 impl Cluster {
     /// Stops its containers, and keeps all that is in them. It goes on past a failure.
     pub async fn stop(&self) -> Result<()> {
-        let (_turn, nodes) = self.take_turn().await?;
-        let stopped = join_all(nodes.iter().map(async |node| {
+        let (_turn, now) = self.take_turn().await?;
+        cloud::dismiss(&self.name).await;
+        let companions = self.engine.companions(&self.name).await?;
+        let companions = join_all(companions.iter().map(|it| self.engine.stop(it.name(), 0)));
+        let stopped = join_all(now.nodes.iter().map(async |node| {
             let grace = if node.role == NodeRole::LoadBalancer { 0 } else { GRACE_SECONDS };
             if node.running
                 && grace > 0
@@ -26,27 +29,56 @@ impl Cluster {
             }
             self.engine.stop(&node.name, grace).await
         }));
-        Error::gather(stopped.await.into_iter().filter_map(Result::err).collect())
+        let (stopped, companions) = tokio::join!(stopped, companions);
+        Error::gather(stopped.into_iter().chain(companions).filter_map(Result::err).collect())
     }
 
     /// Starts those of its containers that do not run, and waits until the API is ready.
     pub async fn start(&self) -> Result<()> {
         let reporter = self.engine.reporter();
-        let (turn, nodes) = self.take_turn().await?;
-        let stopped: Vec<_> = nodes.iter().filter(|node| !node.running).collect();
+        let (turn, now) = self.take_turn().await?;
+        let stopped: Vec<_> = now.nodes.iter().filter(|node| !node.running).collect();
+        if let Some(inbox) = self.label(labels::INBOX) {
+            // If it cannot be made, the engine says that it is missing.
+            let _ = crate::host::private_directory(inbox.as_ref());
+        }
         if !stopped.is_empty() {
             reporter.step(Step::PrepareNodes(stopped.len()), self.start_all(&stopped)).await?;
         }
         drop(turn);
+        tokio::try_join!(self.revive(), self.start_companions())?;
+        Journal::adopt(&self.name);
+        Ok(())
+    }
+
+    /// One that cannot start, as when its port is taken, does not keep the cluster from it.
+    async fn start_companions(&self) -> Result<()> {
+        let companions = self.engine.companions(&self.name).await?.into_iter();
+        let mut names: Vec<_> =
+            companions.filter(|it| !it.is_running()).map(|it| it.name().to_owned()).collect();
+        if self.label(labels::USES_CACHES).is_some() {
+            names.extend(
+                self.engine.caches().await?.into_iter().filter(|it| !it.running).map(|it| it.name),
+            );
+        }
+        for name in names {
+            self.engine
+                .start(&name)
+                .await
+                .unwrap_or_else(|error| self.engine.reporter().fault(&error));
+        }
+        Ok(())
+    }
+
+    /// Waits until every node has booted and reaches the API.
+    pub(crate) async fn revive(&self) -> Result<()> {
         let revived = self.kubernetes_nodes().map(async |node| {
             match Running::new(&self.engine, &node.name).revive().await {
                 Ok(()) => Ok(()),
                 Err(error) => Err(self.explain(node, error).await),
             }
         });
-        reporter.step(Step::StartControlPlane, try_join_all(revived)).await?;
-        Journal::adopt(&self.name);
-        Ok(())
+        self.engine.reporter().step(Step::StartControlPlane, try_join_all(revived)).await.map(drop)
     }
 
     /// In the order of their names if the engine chooses addresses, as it then repeats its choice.

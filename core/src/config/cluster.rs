@@ -47,6 +47,7 @@ fn absence(document: &Field, name: &str) -> String {
 pub(super) fn read<'a>(
     document: &Field<'a>,
     settings: Settings,
+    shape: &settings::Shape,
     overrides: &'a Overrides,
 ) -> Config {
     #[rustfmt::skip]
@@ -58,9 +59,12 @@ pub(super) fn read<'a>(
     let name = name_field.text().unwrap_or(DEFAULT_NAME);
     let mut host_ports = HostPorts::default();
     let networking = networking::read(&network, &mut host_ports);
+    let mut nodes =
+        nodes::read(&nodes, name, networking.family, (shape, overrides), &mut host_ports);
+    nodes::give_resources(&mut nodes, name, &settings.resources, shape, document.findings());
     let config = Config {
         name: name.into(),
-        nodes: nodes::read(&nodes, name, networking.family, overrides, &mut host_ports),
+        nodes,
         networking,
         feature_gates: (feature_gates.entries().into_iter())
             .map(|(gate, value)| (gate.into(), value.boolean().unwrap_or_default()))
@@ -74,5 +78,16 @@ pub(super) fn read<'a>(
     };
     names::check_cluster_name(&name_field, &config);
     subnets::check_sizes(&network, &config);
+    check_node_subnet(&Field::absent(document.findings()), &config);
     config
+}
+
+fn check_node_subnet(field: &Field, config: &Config) {
+    let Some(nodes) = config.settings.subnet.map(ipnet::IpNet::V4) else { return };
+    let inner = config.networking.pod_subnets.iter().chain(&config.networking.service_subnets);
+    for other in inner.filter(|other| other.contains(&nodes) || nodes.contains(*other)) {
+        field.fault(format!(
+            "the subnet {nodes} overlaps {other}, which pods or Services have; choose another"
+        ));
+    }
 }

@@ -100,6 +100,19 @@ impl<'a> Field<'a> {
         Some(number as i64)
     }
 
+    /// Text that `parse` accepts. `complaint` follows any other in the message.
+    pub(super) fn parsed<T>(
+        &self,
+        parse: impl FnOnce(&str) -> Option<T>,
+        complaint: &str,
+    ) -> Option<T> {
+        let text = self.text()?;
+        parse(text).or_else(|| {
+            self.fault(format!("{} {complaint}", shown(text)));
+            None
+        })
+    }
+
     /// One of a few words. `complaint` opens the message about any other.
     pub(super) fn keyword<K: Keyword>(&self, complaint: &str) -> Option<K> {
         let text = self.text()?;

@@ -3,10 +3,12 @@
 //! One walk over the document reads, defaults and validates it. A faulty field is noted and
 //! replaced by its default, so that the walk goes on and every fault is reported at once.
 
+mod authorities;
 mod cluster;
 mod export;
 mod field;
 mod findings;
+mod growth;
 mod keywords;
 mod model;
 mod mounts;
@@ -15,6 +17,9 @@ mod networking;
 mod nodes;
 mod patches;
 mod ports;
+mod record;
+mod releases;
+mod resources;
 mod schema;
 mod settings;
 mod source;
@@ -25,6 +30,7 @@ use std::path::Path;
 pub use model::Config;
 pub(crate) use model::*;
 pub(crate) use mounts::components;
+pub(crate) use record::Record;
 
 use self::field::Field;
 use self::findings::Findings;
@@ -50,6 +56,34 @@ pub struct Overrides {
     pub load_balancer_image: Option<String>,
     /// Switches on `userNamespaces`, whatever the Settings say.
     pub user_namespaces: bool,
+    /// Switches on `cloudProvider`.
+    pub cloud_provider: bool,
+    /// As `kubernetesVersion`, but for every node, even one that names its image.
+    pub kubernetes_version: Option<String>,
+    /// As `controlPlanes`.
+    pub control_planes: Option<String>,
+    /// As `workers`.
+    pub workers: Option<String>,
+    /// As `cpus`.
+    pub cpus: Option<String>,
+    /// As `memory`.
+    pub memory: Option<String>,
+    /// Added to `devices`.
+    pub devices: Vec<String>,
+    /// As `subnet`.
+    pub subnet: Option<String>,
+    /// Added to `ports`.
+    pub ports: Vec<String>,
+    /// As `registry`.
+    pub registry: Option<String>,
+    /// Added to `registryCaches`.
+    pub registry_caches: Vec<String>,
+    /// As `registryImage`.
+    pub registry_image: Option<String>,
+    /// Added to `caCertificates`.
+    pub ca_certificates: Vec<String>,
+    /// As `fromSnapshot`.
+    pub from_snapshot: Option<String>,
 }
 
 impl Config {
@@ -80,8 +114,8 @@ impl Config {
         let mut documents = documents.iter().map(|document| Field::root(document, &findings));
         let first = documents.next().unwrap_or_else(|| Field::absent(&findings));
         cluster::check_header(&first)?;
-        let settings = settings::read(documents, overrides, &findings);
-        let config = cluster::read(&first, settings, overrides);
+        let (settings, shape) = settings::read(documents, overrides, &findings);
+        let config = cluster::read(&first, settings, &shape, overrides);
         findings.verdict().map(|()| config)
     }
 }

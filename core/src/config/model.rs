@@ -3,8 +3,11 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use ipnet::IpNet;
+use ipnet::{IpNet, Ipv4Net};
 use rekind_plugin_api::message::{Mount, Protocol};
+use serde::{Deserialize, Serialize};
+
+use crate::Forward;
 
 /// A valid cluster configuration, with every default filled in.
 #[derive(Debug, Clone, PartialEq)]
@@ -31,6 +34,17 @@ pub(crate) struct NodeConfig {
     pub mounts: Vec<Mount>,
     pub ports: Vec<PortMapping>,
     pub kubeadm_patches: KubeadmPatches,
+    pub resources: Resources,
+}
+
+/// What the engine gives a node. It is part of a [`Record`](super::Record).
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Resources {
+    pub cpu_millis: Option<u64>,
+    pub memory_bytes: Option<u64>,
+    /// Paths and CDI names.
+    pub devices: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -109,14 +123,32 @@ pub(crate) struct ContainerdPatches {
 }
 
 /// What kind's schema has no field for, from rekind's own document in the same file.
-#[derive(Debug, Clone, Default, PartialEq)]
+/// It is part of a [`Record`](super::Record), so its fields keep their names.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Settings {
     /// Use kubeadm's v1beta4 from Kubernetes 1.31, and not only from 1.36.
     pub prefer_v1beta4: bool,
-    /// Replaces Envoy's image in front of several control planes.
+    /// Replaces Envoy's image.
     pub load_balancer_image: Option<String>,
     /// Whether rootless nodes take pods with `hostUsers: false`.
     pub user_namespaces: bool,
+    pub cloud_provider: bool,
+    /// What a node gets that asks for nothing else.
+    pub resources: Resources,
+    pub subnet: Option<Ipv4Net>,
+    pub registry_port: Option<u16>,
+    /// Hosts, with `http://` in front of those that have no TLS.
+    pub registry_caches: Vec<String>,
+    pub registry_image: Option<String>,
+    /// One certificate each, in PEM.
+    pub ca_certificates: Vec<String>,
+    /// A cluster that has had several control planes keeps its load balancer.
+    pub keeps_load_balancer: bool,
+    #[serde(skip)]
+    pub ports: Vec<Forward>,
+    #[serde(skip)]
+    pub from_snapshot: Option<String>,
 }
 
 impl Config {
@@ -125,13 +157,38 @@ impl Config {
         &self.name
     }
 
+    /// The snapshot to restore, in place of all else that it says.
+    pub fn snapshot(&self) -> Option<&str> {
+        self.settings.from_snapshot.as_deref()
+    }
+
+    /// The port on loopback of the cluster's registry, if it has one.
+    pub fn registry_port(&self) -> Option<u16> {
+        self.settings.registry_port
+    }
+
+    /// Whether a cloud provider should run for as long as the cluster does.
+    pub fn has_cloud_provider(&self) -> bool {
+        self.settings.cloud_provider
+    }
+
+    pub(crate) fn is_ipv6_only(&self) -> bool {
+        self.networking.family == IpFamily::Ipv6
+    }
+
     pub(crate) fn control_planes(&self) -> impl Iterator<Item = &NodeConfig> {
         self.nodes.iter().filter(|node| node.role == Role::ControlPlane)
     }
 
     /// The load balancer's container, which exists with two or more control planes.
     pub(crate) fn load_balancer_name(&self) -> Option<String> {
-        (self.control_planes().count() > 1).then(|| format!("{}-external-load-balancer", self.name))
+        let has_one = self.control_planes().count() > 1 || self.settings.keeps_load_balancer;
+        has_one.then(|| self.eventual_load_balancer())
+    }
+
+    /// The name that its load balancer has, or would have.
+    pub(crate) fn eventual_load_balancer(&self) -> String {
+        format!("{}-external-load-balancer", self.name)
     }
 
     /// The container at which the nodes reach the API.

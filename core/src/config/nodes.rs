@@ -3,23 +3,33 @@
 use std::collections::BTreeMap;
 
 use super::field::Field;
+use super::findings::Findings;
 use super::keywords::Keyword;
 use super::ports::HostPorts;
-use super::{DEFAULT_IMAGE, IpFamily, NodeConfig, Overrides, Role};
-use super::{mounts, names, patches, ports, schema};
+use super::settings::Shape;
+use super::{DEFAULT_IMAGE, IpFamily, NodeConfig, Overrides, Resources, Role};
+use super::{mounts, names, patches, ports, resources, schema};
 
 pub(super) fn read<'a>(
     list: &Field<'a>,
     cluster: &str,
     family: IpFamily,
-    overrides: &'a Overrides,
+    (shape, overrides): (&Shape, &'a Overrides),
     host_ports: &mut HostPorts,
 ) -> Vec<NodeConfig> {
     let blank = Field::absent(list.findings());
     let forced_image = names::image(&blank.clone().overridden_by(overrides.image.as_deref()));
+    let release = shape
+        .image
+        .filter(|_| overrides.kubernetes_version.as_ref().is_some_and(|it| !it.is_empty()));
+    if forced_image.is_some() && release.is_some() {
+        blank.fault("--image and --kubernetes-version both name an image; give one of them");
+    }
+    let (forced_image, default_image) =
+        (forced_image.or(release), shape.image.unwrap_or(DEFAULT_IMAGE));
     let mut items = list.items();
     if items.is_empty() {
-        items.push(blank);
+        items.push(blank.clone());
     }
 
     let (mut control_planes, mut workers) = (0, 0);
@@ -35,7 +45,7 @@ pub(super) fn read<'a>(
                 image.check_is_text();
                 forced
             }
-            None => names::image(&image).unwrap_or(DEFAULT_IMAGE),
+            None => names::image(&image).unwrap_or(default_image),
         };
         nodes.push(NodeConfig {
             name: node_name(cluster, role, *count),
@@ -45,16 +55,72 @@ pub(super) fn read<'a>(
             mounts: mounts::read(&mounts),
             ports: ports::read(&ports, index, family, host_ports),
             kubeadm_patches: patches::kubeadm(&merge, &json),
+            resources: Resources::default(),
         });
     }
-    if control_planes == 0 {
+    // Those that are added have the image of the first, as a kubelet may not be newer than it.
+    let image = nodes.first().map(|node| node.image.clone()).unwrap_or_default();
+    for (role, listed, wanted) in [
+        (Role::ControlPlane, control_planes, shape.control_planes),
+        (Role::Worker, workers, shape.workers),
+    ] {
+        let Some(wanted) = wanted else { continue };
+        if listed > wanted {
+            list.fault(format!(
+                "{listed} are {} nodes, and {wanted} are asked for; make the two agree",
+                role.word()
+            ));
+        }
+        nodes.extend(
+            (listed + 1..=wanted)
+                .map(|number| NodeConfig::plain(node_name(cluster, role, number), role, &image)),
+        );
+    }
+    if nodes.iter().all(|node| node.role != Role::ControlPlane) {
         list.fault("must have at least one control-plane node");
     }
     nodes
 }
 
+pub(super) fn give_resources(
+    nodes: &mut [NodeConfig],
+    cluster: &str,
+    general: &Resources,
+    shape: &Shape,
+    findings: &Findings,
+) {
+    let names = |name: &str, node: &NodeConfig| {
+        node.name == name || node.name == format!("{cluster}-{name}")
+    };
+    for (_, field, _) in
+        shape.resources.iter().filter(|(name, ..)| !nodes.iter().any(|it| names(name, it)))
+    {
+        field.fault("the cluster has no such node; nodes are named control-plane, worker, worker2 and so on");
+    }
+    for node in nodes {
+        let own = shape.resources.iter().find(|(name, ..)| names(name, node));
+        node.resources = own.map(|(.., own)| own.clone()).unwrap_or_default().over(general);
+        resources::check(&Field::absent(findings), node);
+    }
+}
+
+impl NodeConfig {
+    pub(super) fn plain(name: String, role: Role, image: &str) -> Self {
+        Self {
+            name,
+            role,
+            image: image.into(),
+            labels: BTreeMap::new(),
+            mounts: Vec::new(),
+            ports: Vec::new(),
+            kubeadm_patches: Default::default(),
+            resources: Resources::default(),
+        }
+    }
+}
+
 /// The first of each role has no number.
-fn node_name(cluster: &str, role: Role, number: usize) -> String {
+pub(super) fn node_name(cluster: &str, role: Role, number: usize) -> String {
     match number {
         1 => format!("{cluster}-{}", role.word()),
         _ => format!("{cluster}-{}{number}", role.word()),

@@ -39,8 +39,29 @@ pub(super) const MOUNT: [&str; 5] =
 pub(super) const PORT_MAPPING: [&str; 4] =
     ["containerPort", "hostPort", "listenAddress", "protocol"];
 pub(super) const JSON_PATCH: [&str; 4] = ["group", "version", "kind", "patch"];
-pub(super) const SETTINGS: [&str; 5] =
-    ["apiVersion", "kind", "kubeadmAPIVersion", "loadBalancerImage", "userNamespaces"];
+pub(super) const SETTINGS: [&str; 20] = [
+    "apiVersion",
+    "kind",
+    "kubeadmAPIVersion",
+    "loadBalancerImage",
+    "userNamespaces",
+    "cloudProvider",
+    "kubernetesVersion",
+    "controlPlanes",
+    "workers",
+    "cpus",
+    "memory",
+    "devices",
+    "nodes",
+    "subnet",
+    "ports",
+    "registry",
+    "registryCaches",
+    "registryImage",
+    "caCertificates",
+    "fromSnapshot",
+];
+pub(super) const RESOURCES: [&str; 3] = ["cpus", "memory", "devices"];
 
 const PLACES: [(&[&str], &str); 6] = [
     (&CLUSTER, "at the top level"),

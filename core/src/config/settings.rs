@@ -1,36 +1,138 @@
 //! The documents after the first, which kind ignores, and rekind's own among them.
 
+use ipnet::Ipv4Net;
+
 use super::field::Field;
 use super::findings::{Findings, shown};
-use super::{Overrides, Settings, names, schema};
+use super::{Overrides, Resources, Settings, authorities, names, releases, resources, schema};
+use crate::{Forward, registry};
 
 pub(super) const GROUP: &str = "rekind.dev";
 const API_VERSION: &str = "rekind.dev/v1alpha1";
 const KIND: &str = "Settings";
+const DEFAULT_REGISTRY_PORT: u16 = 5001;
+const MOST_NODES: usize = 250;
+
+/// What the Settings say of the nodes.
+pub(super) struct Shape<'a> {
+    /// The image that `kubernetesVersion` stands for.
+    pub image: Option<&'static str>,
+    pub control_planes: Option<usize>,
+    pub workers: Option<usize>,
+    /// By the node's name, with or without the cluster's.
+    pub resources: Vec<(&'a str, Field<'a>, Resources)>,
+}
 
 pub(super) fn read<'a>(
     documents: impl Iterator<Item = Field<'a>>,
     overrides: &'a Overrides,
     findings: &'a Findings<'a>,
-) -> Settings {
-    let [_, _, kubeadm_api, load_balancer_image, user_namespaces] =
-        find(documents).unwrap_or_else(|| Field::absent(findings)).fields(schema::SETTINGS);
+) -> (Settings, Shape<'a>) {
+    #[rustfmt::skip]
+    let [
+        _, _, kubeadm_api, load_balancer_image, user_namespaces, cloud_provider,
+        kubernetes_version, control_planes, workers, cpus, memory, devices, nodes, subnet, ports,
+        registry, registry_caches, registry_image, ca_certificates, from_snapshot,
+    ] = find(documents).unwrap_or_else(|| Field::absent(findings)).fields(schema::SETTINGS);
+    let given = |field: Field<'a>, flag: &'a Option<String>| field.overridden_by(flag.as_deref());
+    let image = |field, flag| names::image(&given(field, flag)).map(String::from);
 
-    let kubeadm_api = kubeadm_api.overridden_by(overrides.kubeadm_api_version.as_deref());
-    let version = kubeadm_api.text();
+    let settings = Settings {
+        prefer_v1beta4: prefers_v1beta4(&given(kubeadm_api, &overrides.kubeadm_api_version)),
+        load_balancer_image: image(load_balancer_image, &overrides.load_balancer_image),
+        user_namespaces: user_namespaces.boolean().unwrap_or_default() || overrides.user_namespaces,
+        cloud_provider: cloud_provider.boolean().unwrap_or_default() || overrides.cloud_provider,
+        resources: resources::read(
+            &given(cpus, &overrides.cpus),
+            &given(memory, &overrides.memory),
+            &listed(&devices, &overrides.devices),
+        ),
+        subnet: given(subnet, &overrides.subnet)
+            .parsed(node_subnet, "is no IPv4 subnet from /8 to /29, such as 10.77.0.0/24"),
+        ports: listed(&ports, &overrides.ports).iter().filter_map(forward).collect(),
+        registry_port: given(registry, &overrides.registry)
+            .parsed(registry_port, "is neither a port nor true or false")
+            .flatten(),
+        registry_caches: upstreams(&listed(&registry_caches, &overrides.registry_caches)),
+        registry_image: image(registry_image, &overrides.registry_image),
+        ca_certificates: (listed(&ca_certificates, &overrides.ca_certificates).iter())
+            .flat_map(authorities::read)
+            .collect(),
+        from_snapshot: given(from_snapshot, &overrides.from_snapshot).text().map(Into::into),
+        keeps_load_balancer: false,
+    };
+    let count = |field, flag, least| {
+        let parse = |text: &str| text.parse().ok().filter(|it| (least..=MOST_NODES).contains(it));
+        given(field, flag)
+            .parsed(parse, &format!("is no number of nodes from {least} to {MOST_NODES}"))
+    };
+    let of_node = |(name, field): (&'a str, Field<'a>)| {
+        let [cpus, memory, devices] = field.fields(schema::RESOURCES);
+        (name, field, resources::read(&cpus, &memory, &devices.items()))
+    };
+    let shape = Shape {
+        image: releases::image(&given(kubernetes_version, &overrides.kubernetes_version)),
+        control_planes: count(control_planes, &overrides.control_planes, 1),
+        workers: count(workers, &overrides.workers, 0),
+        resources: nodes.entries().into_iter().map(of_node).collect(),
+    };
+    (settings, shape)
+}
+
+/// The items of a list, and then those from the command line.
+pub(super) fn listed<'a>(list: &Field<'a>, flags: &'a [String]) -> Vec<Field<'a>> {
+    let flags = flags.iter().map(|text| Field::absent(list.findings()).overridden_by(Some(text)));
+    list.items().into_iter().chain(flags).collect()
+}
+
+fn prefers_v1beta4(field: &Field) -> bool {
+    let version = field.text();
     if let Some(other) = version.filter(|version| *version != "v1beta4") {
-        kubeadm_api.fault(format!(
+        field.fault(format!(
             "invalid kubeadm API version: {}; ask for v1beta4, or for none to go by each node's \
              Kubernetes version",
             shown(other)
         ));
     }
-    let image = load_balancer_image.overridden_by(overrides.load_balancer_image.as_deref());
-    Settings {
-        prefer_v1beta4: version.is_some(),
-        load_balancer_image: names::image(&image).map(Into::into),
-        user_namespaces: user_namespaces.boolean().unwrap_or_default() || overrides.user_namespaces,
+    version.is_some()
+}
+
+fn node_subnet(text: &str) -> Option<Ipv4Net> {
+    let subnet = text.parse::<Ipv4Net>().ok()?.trunc();
+    let is_special = subnet.addr().is_loopback()
+        || subnet.addr().is_multicast()
+        || subnet.addr().octets()[0] == 0;
+    ((8..=29).contains(&subnet.prefix_len()) && !is_special).then_some(subnet)
+}
+
+fn registry_port(text: &str) -> Option<Option<u16>> {
+    match text {
+        "true" => Some(Some(DEFAULT_REGISTRY_PORT)),
+        "false" => Some(None),
+        port => port.parse().ok().filter(|port| *port != 0).map(Some),
     }
+}
+
+fn forward(field: &Field) -> Option<Forward> {
+    let refuse =
+        |error: crate::Error| field.fault(format!("{error}; {}", error.hint().unwrap_or_default()));
+    field.text()?.parse().map_err(refuse).ok()
+}
+
+/// The text of a bad one is not shown, since it may have a password in it.
+fn upstreams(fields: &[Field]) -> Vec<String> {
+    let mut upstreams = std::collections::BTreeMap::new();
+    for (field, text) in fields.iter().filter_map(|field| Some((field, field.text()?))) {
+        let upstream = text.trim_start_matches("https://").trim_end_matches('/');
+        let host = registry::host(upstream);
+        if !host.is_empty() && host.chars().all(|c| c.is_ascii_alphanumeric() || ".-:".contains(c))
+        {
+            upstreams.insert(host, upstream.to_owned());
+        } else {
+            field.fault("a cached registry is a host, such as docker.io or http://mirror:5000, with no path or login");
+        }
+    }
+    upstreams.into_values().collect()
 }
 
 fn find<'a>(documents: impl Iterator<Item = Field<'a>>) -> Option<Field<'a>> {

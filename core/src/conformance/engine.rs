@@ -66,5 +66,5 @@ pub(super) fn subnets(network: &Network) -> Checked<BTreeSet<IpNet>> {
 fn spec(bench: &Bench) -> NetworkSpec {
     let [a, b, c, d] = bench.id;
     let subnet = |index| format!("fd72:{a:x}{b:02x}:{c:x}{d:02x}:{index}::/64");
-    NetworkSpec { name: bench.name(), ipv6_subnets: vec![subnet(1), subnet(2)] }
+    NetworkSpec { name: bench.name(), ipv6_subnets: vec![subnet(1), subnet(2)], ipv4_subnet: None }
 }

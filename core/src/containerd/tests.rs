@@ -1,7 +1,6 @@
 use std::collections::BTreeMap;
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use serde_json::json;
 
 use super::names::{CRI, CRI_IMAGES};
@@ -232,11 +231,7 @@ fn the_snapshotter_is_found_wherever_it_is() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(crate::seeded(256))]
 
     #[test]
     fn any_key_and_text_stay_as_they_are(key in "k[\"'.\\\\\\]\n a]{0,6}", text in "(?s).{0,8}", number: i64) {

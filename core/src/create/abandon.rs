@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Creation;
+use super::{Creation, Origin};
 use crate::Error;
 use crate::doctor::symptoms;
 use crate::engine::last_lines;
@@ -24,7 +24,10 @@ impl Creation<'_> {
         self.unfinished.wait().await;
         let name = self.config.name();
         let stranded = |error: Error, fault: Error| {
-            let remedy = format!("run `rekind delete cluster --name {name}`");
+            let remedy = match self.origin {
+                Origin::Cluster(_) => "the next `rekind create node` removes what is left".into(),
+                _ => format!("run `rekind delete cluster --name {name}`"),
+            };
             self.engine.reporter().warn(format!("cannot clean up: {fault}"), remedy);
             error
         };
@@ -51,7 +54,11 @@ impl Creation<'_> {
             journal.end();
             return error;
         }
-        match self.engine.remove_nodes(&names).await {
+        let mut removed = self.engine.remove_all(&names).await;
+        if !self.config.settings.ports.is_empty() || matches!(self.origin, Origin::Snapshot(_)) {
+            removed = removed.and(self.engine.remove_companions(name).await);
+        }
+        match removed {
             Ok(()) => {
                 journal.end();
                 self.engine.reporter().note(format!("Deleted nodes: {}", names.join(", ")));

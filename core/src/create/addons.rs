@@ -4,17 +4,18 @@ use futures_util::future::try_join_all;
 use serde_json::{Value, json};
 use tracing::instrument;
 
-use crate::Result;
 use crate::api::Api;
+use crate::config::Config;
 use crate::error::Context;
 use crate::node::BringUp;
 use crate::plan::{NodePlan, Plan};
+use crate::{Result, registry};
 
 const COREDNS: &str = "/apis/apps/v1/namespaces/kube-system/deployments";
 
 /// Registers the nodes, and makes what a first pod needs and the controller manager would be late with.
 #[instrument(name = "first objects", skip_all)]
-pub(super) async fn seed(api: &Api, plan: &Plan, authority: &str) -> Result<()> {
+pub(super) async fn seed(api: &Api, config: &Config, plan: &Plan, authority: &str) -> Result<()> {
     let nodes = try_join_all(plan.nodes().map(|node| register(api, node)));
     let account = json!({ "metadata": { "name": "default" } });
     let trust =
@@ -33,6 +34,9 @@ pub(super) async fn seed(api: &Api, plan: &Plan, authority: &str) -> Result<()> 
         api.create("/api/v1/namespaces/default/configmaps", &trust),
         api.create("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", &administrators),
     )?;
+    if let Some(hosting) = registry::advertisement(config)? {
+        api.create("/api/v1/namespaces/kube-public/configmaps", &hosting).await?;
+    }
     Ok(())
 }
 

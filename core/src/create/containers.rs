@@ -6,32 +6,34 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
-use ipnet::IpNet;
 use rekind_plugin_api::ErrorKind;
-use rekind_plugin_api::message::{
-    Attachment, Container, ContainerSpec, EngineInfo, Image, Network, capability,
-};
+use rekind_plugin_api::message::{Attachment, ContainerSpec, Network, capability};
 use tokio::sync::Semaphore;
 use tracing::{Instrument, info_span};
 
-use super::Creation;
-use super::ports::Ports;
 use super::site::check_architectures;
-use crate::cluster::labels;
-use crate::config::Role;
-use crate::doctor::{Machine, shadowed_route};
+use super::{Creation, Origin};
+use crate::cluster::address_lock;
+use crate::config::{NodeConfig, Role};
+use crate::doctor::{Machine, delegation_remedy, shadowed_route};
 use crate::error::Context;
 use crate::host::variable;
+use crate::host_ports::HostPorts;
 use crate::node::{BringUp, Survey};
-use crate::plan::{addresses, containers};
-use crate::{Error, Result, Step};
+use crate::plan::{addresses, containers, proxy};
+use crate::{Error, NodeRole, Reporter, Result, Step, registry, snapshot};
 
 /// A cluster's containers, running.
 pub(super) struct Launched {
-    /// One for each of the config's nodes.
+    /// One for each of the config's nodes, unless they are restored.
     pub surveys: Vec<Survey>,
     pub load_balancer_addresses: Vec<IpAddr>,
+    pub network: String,
     pub fixed_addresses: bool,
+    /// The engine's name for it, if it is needed.
+    pub registry_image: Option<String>,
+    /// The variables that lead to the user's HTTP proxy.
+    pub proxy: BTreeMap<String, String>,
     /// The engine's machine, if it is this one.
     pub host: Machine,
     /// How long they took to boot, which tells how fast the machine is.
@@ -40,73 +42,98 @@ pub(super) struct Launched {
 
 impl Creation<'_> {
     pub(super) async fn launch(&self) -> Result<Launched> {
-        let network_name = self.network_name();
+        let network_name = self.network_name().await?;
         let (info, host) = self.checked_engine().await?;
         let (images, network) =
             tokio::try_join!(self.ensure_images(), self.ensure_network(&network_name))?;
-        let subnets: Vec<IpNet> =
-            network.subnets.iter().filter_map(|subnet| subnet.parse().ok()).collect();
+        let subnets = addresses::subnets(&network);
         if let Some((route, interface)) = shadowed_route(&host, &subnets, info.rootless) {
             self.engine.reporter().warn(
                 format!("network {network_name:?} has the addresses of {route} on {interface}, which nodes therefore cannot reach"),
-                "to reach them, remove that network and make it anew with another subnet",
+                "to reach them, make the cluster with another --subnet",
             );
         }
         check_architectures(info, &images, self.engine.reporter());
+        if let Origin::Snapshot(snapshot) = self.origin {
+            self.check_same_images(snapshot, &images)?;
+        }
 
+        let site = containers::Site {
+            engine: info,
+            network: &network_name,
+            subnets: &subnets,
+            images: &images,
+            variable: &variable,
+            creation: &self.id,
+        };
         let boot = async {
             let turn = address_lock().await;
             let start = Instant::now();
-            let specs = self.specs(info, &images, &network_name, &network, &subnets).await?;
+            let mut specs = self.specs(&site, &network).await?;
+            let _inbox = self.inbox(info, &host, &mut specs);
             let load_balancer =
                 specs.get(self.config.nodes.len()).and_then(|spec| spec.network.as_ref());
             let load_balancer_addresses = load_balancer.map(addresses::of).unwrap_or_default();
             let surveys = self.start_all(specs, turn).await?;
+            self.config
+                .nodes
+                .iter()
+                .zip(&surveys)
+                .try_for_each(|(node, it)| check_limits(node, it, &host))?;
+            let registry_image = registry::image(self.config).and_then(|name| images.get(name));
             Ok(Launched {
                 surveys,
                 load_balancer_addresses,
+                network: network_name.clone(),
                 fixed_addresses: network.fixed_addresses,
+                registry_image: registry_image.map(|(name, _)| name.clone()),
+                proxy: proxy::variables(self.config, &site, &Reporter::default()),
                 host,
                 took: start.elapsed(),
             })
         };
-        self.engine.reporter().step(Step::PrepareNodes(self.config.nodes.len()), boot).await
+        self.engine.reporter().step(Step::PrepareNodes(self.config.nodes.len().max(1)), boot).await
     }
 
     async fn specs(
         &self,
-        engine: &EngineInfo,
-        images: &BTreeMap<String, (String, Image)>,
-        network_name: &str,
+        site: &containers::Site<'_>,
         network: &Network,
-        subnets: &[IpNet],
     ) -> Result<Vec<ContainerSpec>> {
-        let existing = self.engine.containers(labels::CLUSTER, None).await?;
-        if existing
-            .iter()
-            .any(|container| container.labels.get(labels::CLUSTER) == Some(&self.config.name))
-        {
+        let mut ports = HostPorts::new(site.engine.location);
+        let (mut taken, ()) =
+            tokio::try_join!(self.engine.reserved_addresses(), self.clear_the_way(&ports))?;
+        taken.extend(&network.used_addresses);
+        let has_load_balancer = matches!(self.origin, Origin::Cluster(cluster)
+            if cluster.nodes_with(NodeRole::LoadBalancer).next().is_some());
+        let needs_load_balancer = self.config.load_balancer_name().is_some() && !has_load_balancer;
+        let count = self.config.nodes.len() + usize::from(needs_load_balancer);
+        let places = match self.origin {
+            Origin::Snapshot(snapshot) => self.former_places(snapshot, site.subnets, &taken)?,
+            _ if network.fixed_addresses => {
+                taken.extend(snapshot::reserved_addresses(self.engine.name()));
+                addresses::allocate(site.network, site.subnets, &taken, count)?
+            }
+            _ => vec![Attachment { network: site.network.into(), ..Attachment::default() }; count],
+        };
+        containers::specs(self.config, site, places, |it| ports.choose(it), self.engine.reporter())
+    }
+
+    /// A new cluster needs its name and ports, and inherits nothing from a namesake that kind deleted.
+    async fn clear_the_way(&self, ports: &HostPorts) -> Result<()> {
+        if matches!(self.origin, Origin::Cluster(_)) {
+            return Ok(());
+        }
+        let name = self.config.name();
+        let (namesake, left) =
+            tokio::try_join!(self.engine.cluster(name), self.engine.companions(name))?;
+        if namesake.is_some() {
             return Err(self.name_taken());
         }
-        let count =
-            self.config.nodes.len() + usize::from(self.config.load_balancer_name().is_some());
-        let places = if network.fixed_addresses {
-            let taken =
-                existing.iter().flat_map(reserved).chain(network.used_addresses.iter().copied());
-            addresses::allocate(network_name, subnets, &taken.collect(), count)?
-        } else {
-            vec![Attachment { network: network_name.into(), ..Attachment::default() }; count]
-        };
-        let site =
-            containers::Site { engine, subnets, images, variable: &variable, creation: &self.id };
-        let mut ports = Ports::new(engine.location);
-        containers::specs(
-            self.config,
-            &site,
-            places,
-            |mapping| ports.choose(mapping),
-            self.engine.reporter(),
-        )
+        if !left.is_empty() {
+            self.engine.remove_companions(name).await?;
+        }
+        self.check_own_ports(ports)
     }
 
     fn name_taken(&self) -> Error {
@@ -145,11 +172,7 @@ impl Creation<'_> {
         let slot = slots.acquire().await;
         let start = async move {
             let name = spec.name.clone();
-            let create = engine.limited(engine.provider().create_container(spec, engine.call()));
-            create
-                .instrument(info_span!("create"))
-                .await
-                .context(format!("cannot create {name}"))?;
+            engine.create_container(spec).instrument(info_span!("create")).await?;
             drop(turn);
             engine.start(&name).instrument(info_span!("start")).await
         };
@@ -162,6 +185,15 @@ impl Creation<'_> {
             started => started?,
         }
         drop(slot);
+        if let Origin::Snapshot(snapshot) = self.origin {
+            let restored = match role {
+                Some(_) => {
+                    snapshot.restore_node(self.engine, &name).instrument(info_span!("files")).await
+                }
+                None => snapshot.restore_other(self.engine, &name).await,
+            };
+            return restored.map(|()| None);
+        }
         let Some(role) = role else { return Ok(None) };
         let survey =
             BringUp::new(self.engine, &name).deliver(role).instrument(info_span!("boot")).await;
@@ -169,25 +201,14 @@ impl Creation<'_> {
     }
 }
 
-fn reserved(container: &Container) -> impl Iterator<Item = IpAddr> {
-    let addresses =
-        container.labels.get(labels::ADDRESSES).into_iter().flat_map(|list| list.split(','));
-    addresses.filter_map(|address| address.parse().ok())
-}
-
-/// Keeps this user's other runs from choosing the same addresses, until it is dropped.
-///
-/// Without it the worst is that the engine refuses one of them, so it is never insisted on.
-async fn address_lock() -> Option<std::fs::File> {
-    let directory = variable("XDG_RUNTIME_DIR").map(Into::into).or_else(std::env::home_dir)?;
-    let file = std::fs::File::create(directory.join(".rekind.lock")).ok()?;
-    for _ in 0..3000 {
-        match file.try_lock() {
-            Err(std::fs::TryLockError::WouldBlock) => {
-                tokio::time::sleep(Duration::from_millis(20)).await
-            }
-            _ => break,
+/// Docker passes over a limit that it cannot set.
+fn check_limits(node: &NodeConfig, survey: &Survey, host: &Machine) -> Result<()> {
+    match node.resources.controllers().find(|wanted| !survey.limited.iter().any(|it| it == wanted))
+    {
+        None => Ok(()),
+        Some(name) => {
+            Err(Error::new(format!("the engine cannot limit the {name} of {}", node.name))
+                .with_hint(format!("leave the limits out, or, {}", delegation_remedy(host))))
         }
     }
-    Some(file)
 }

@@ -7,7 +7,7 @@ use futures_util::future::{TryFutureExt, try_join_all};
 use tracing::{Instrument, info_span};
 
 use super::containers::Launched;
-use super::{Creation, addons, random_word, readiness};
+use super::{Creation, addons, bootstrap_token, readiness};
 use crate::api::Api;
 use crate::config::Role;
 use crate::doctor::delegation_remedy;
@@ -78,10 +78,18 @@ impl Creation<'_> {
             surveys,
             load_balancer_addresses: &launched.load_balancer_addresses,
             fixed_addresses: launched.fixed_addresses,
-            token: &format!("{}.{}", random_word(6)?, random_word(16)?),
+            token: &bootstrap_token()?,
         };
         let mut plan = Plan::new(self.config, &facts)?;
-        self.patch_containerd(&mut plan, surveys).await?;
+        let nodes = self.config.nodes.iter().zip(surveys);
+        let runtimes = nodes.map(|(node, survey)| self.runtime(node, survey, &launched.network));
+        for (node, (files, settings)) in self.config.nodes.iter().zip(try_join_all(runtimes).await?)
+        {
+            if let Some(planned) = plan.nodes_mut().find(|it| it.container == node.name) {
+                planned.files.extend(files);
+                planned.settings.extend(settings);
+            }
+        }
         Ok(plan)
     }
 
@@ -113,7 +121,7 @@ impl Creation<'_> {
     ) -> Result<()> {
         let has_network = self.config.networking.default_cni;
         let authority = made.required_text(&format!("{}/ca.crt", plan.pki_directory))?;
-        let seeded = addons::seed(api, plan, &authority).shared();
+        let seeded = addons::seed(api, self.config, plan, &authority).shared();
         let install = |objects| seeded.clone().and_then(move |()| addons::install(api, objects));
         let registered =
             |node| seeded.clone().and_then(move |()| readiness::registered(api, node, has_network));

@@ -3,16 +3,17 @@
 mod abandon;
 mod addons;
 mod containers;
+mod join;
 mod kubernetes;
 mod nodes;
-mod ports;
 mod readiness;
+mod registries;
+mod restore;
 mod site;
 
 use std::pin::pin;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use ring::rand::{SecureRandom, SystemRandom};
 use tokio::sync::Mutex;
 use tracing::instrument;
@@ -20,8 +21,8 @@ use tracing::instrument;
 use crate::cluster::Journal;
 use crate::config::Config;
 use crate::error::Context;
-use crate::kubeconfig::Kubeconfigs;
-use crate::{Engine, Error, Result};
+use crate::kubeconfig::{Entry, Kubeconfigs};
+use crate::{Cluster, Engine, Error, Result, Snapshot};
 
 /// How a cluster is made, beyond its config.
 #[non_exhaustive]
@@ -43,15 +44,25 @@ impl CreateOptions {
     }
 }
 
-/// One run of `create cluster`.
+/// What containers are made from, beside a config.
+#[derive(Clone, Copy)]
+enum Origin<'a> {
+    Nothing,
+    Snapshot(&'a Snapshot),
+    /// They are added to this cluster.
+    Cluster(&'a Cluster),
+}
+
+/// One run of `create cluster` or `create node`.
 struct Creation<'a> {
     engine: &'a Engine,
     config: &'a Config,
     options: &'a CreateOptions,
+    origin: Origin<'a>,
     /// The value of the label that marks its containers.
     id: String,
     /// It is begun before the first container is asked for.
-    journal: Mutex<Journal>,
+    journal: &'a Mutex<Journal>,
     /// Engine calls that must end before cleaning up: one that is cut off may still take effect.
     unfinished: tokio_util::task::TaskTracker,
 }
@@ -67,8 +78,18 @@ impl Engine {
         options: &CreateOptions,
         interrupted: impl Future<Output = ()>,
     ) -> Result<()> {
+        self.create(config, options, Origin::Nothing, interrupted).await
+    }
+
+    async fn create(
+        &self,
+        config: &Config,
+        options: &CreateOptions,
+        origin: Origin<'_>,
+        interrupted: impl Future<Output = ()>,
+    ) -> Result<()> {
         options.kubeconfigs.check_writable()?;
-        let mut interrupted = pin!(interrupted.map(|()| Error::new("interrupted")));
+        let mut interrupted = pin!(interrupted);
         let turn = async {
             let mut journal = Journal::open(config.name(), self.reporter()).await?;
             journal.recover(self).await?;
@@ -76,37 +97,69 @@ impl Engine {
             Ok::<_, Error>(journal)
         };
         let journal = tokio::select! {
-            journal = turn => journal?,
-            error = &mut interrupted => return Err(error),
+            journal = turn => Mutex::new(journal?),
+            () = &mut interrupted => return Err(Error::new("interrupted")),
         };
-        let creation = Creation {
-            engine: self,
-            config,
-            options,
-            id: random_word(12)?,
-            journal: Mutex::new(journal),
-            unfinished: Default::default(),
-        };
-        let made = tokio::select! {
-            made = creation.run() => made,
-            error = interrupted => Err(error),
-        };
-        let entry = match made {
-            Ok(entry) => entry,
-            Err(error) => return Err(creation.abandon(error).await),
-        };
+        let creation = Creation::new(self, config, options, origin, &journal)?;
+        let entry = creation.or_abandon(creation.run(), interrupted).await?;
         let merged = options.kubeconfigs.merge(&entry).await;
-        creation.journal.lock().await.end();
+        journal.lock().await.end();
         merged.context("the cluster is running, but `export kubeconfig` must be run for it")
     }
 }
 
-impl Creation<'_> {
-    async fn run(&self) -> Result<crate::kubeconfig::Entry> {
-        let launched = self.launch().await?;
-        let checked = self.check_from_node(&launched.host);
-        Ok(tokio::try_join!(checked, self.start_kubernetes(&launched))?.1)
+impl<'a> Creation<'a> {
+    fn new(
+        engine: &'a Engine,
+        config: &'a Config,
+        options: &'a CreateOptions,
+        origin: Origin<'a>,
+        journal: &'a Mutex<Journal>,
+    ) -> Result<Self> {
+        let (id, unfinished) = (random_word(12)?, Default::default());
+        Ok(Self { engine, config, options, origin, id, journal, unfinished })
     }
+
+    async fn or_abandon<T>(
+        &self,
+        work: impl Future<Output = Result<T>>,
+        interrupted: impl Future<Output = ()>,
+    ) -> Result<T> {
+        let error = tokio::select! {
+            done = work => match done {
+                Ok(value) => return Ok(value),
+                Err(error) => error,
+            },
+            () = interrupted => Error::new("interrupted"),
+        };
+        Err(self.abandon(error).await)
+    }
+
+    async fn run(&self) -> Result<Entry> {
+        if let Origin::Snapshot(snapshot) = self.origin {
+            return self.restore(snapshot).await;
+        }
+        let launched = self.launch().await?;
+        let ((), (), entry) = tokio::try_join!(
+            self.check_from_node(&launched.host),
+            self.start_registries(&launched),
+            self.start_kubernetes(&launched),
+        )?;
+        for forward in &self.config.settings.ports {
+            self.cluster().await?.publish(forward, None).await?;
+        }
+        Ok(entry)
+    }
+
+    async fn cluster(&self) -> Result<Cluster> {
+        let cluster = self.engine.cluster(self.config.name()).await?;
+        cluster
+            .ok_or_else(|| Error::new("the cluster's containers are gone").with_hint("try again"))
+    }
+}
+
+fn bootstrap_token() -> Result<String> {
+    Ok(format!("{}.{}", random_word(6)?, random_word(16)?))
 }
 
 /// Random lower-case letters and digits.

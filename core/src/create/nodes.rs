@@ -4,14 +4,14 @@ use futures_util::future::try_join_all;
 use tracing::instrument;
 
 use super::Creation;
-use crate::config::Role;
+use crate::config::{NodeConfig, Role};
 use crate::error::Context;
-use crate::node::{BringUp, Files, NodeFile, Survey, archive};
+use crate::node::{BringUp, Files, NodeFile, Settings, Survey, archive};
 use crate::plan::{NodePlan, Plan};
-use crate::{Error, Result, containerd};
+use crate::{Error, Result, containerd, registry};
 
 /// What control planes have in common, below the directory of certificates.
-const SHARED_KEYS: [&str; 8] = [
+pub(super) const SHARED_KEYS: [&str; 8] = [
     "ca.crt",
     "ca.key",
     "front-proxy-ca.crt",
@@ -33,33 +33,35 @@ impl Creation<'_> {
         unpack.input(archive(&plan.load_balancer_files)?).run().await.map(drop)
     }
 
-    /// Adds the files that follow from the user's containerd patches to each node's plan.
-    pub(super) async fn patch_containerd(&self, plan: &mut Plan, surveys: &[Survey]) -> Result<()> {
-        let patches = &self.config.containerd_patches;
-        if patches.merge.is_empty() && patches.json.is_empty() {
-            return Ok(());
+    /// What containerd needs beyond the image: the user's patches, mirrors and authorities.
+    pub(super) async fn runtime(
+        &self,
+        node: &NodeConfig,
+        survey: &Survey,
+        network: &str,
+    ) -> Result<(Vec<NodeFile>, Settings)> {
+        let (mut files, mut settings) = (Vec::new(), Settings::new());
+        for (index, authority) in self.config.settings.ca_certificates.iter().enumerate() {
+            let path = format!("/usr/local/share/ca-certificates/rekind-{index}.crt");
+            files.push(NodeFile::plain(path, authority.clone()));
+            settings.insert("NEW_AUTHORITIES", "yes".into());
         }
-        let patched = self.config.nodes.iter().zip(surveys).map(|(node, survey)| async {
+        let mut patches = self.config.containerd_patches.clone();
+        patches.merge.extend(registry::containerd_patch(self.config, network)?);
+        if patches != Default::default() {
             let banner = self.engine.command(&node.name, ["containerd", "--version"]).run().await?;
             let major = containerd_major(&String::from_utf8_lossy(&banner));
-            let files = containerd::patch(
+            let patched = containerd::patch(
                 &survey.containerd_config,
                 major,
-                patches,
+                &patches,
                 self.engine.reporter(),
             )?;
-            Ok::<_, Error>((&node.name, files))
-        });
-        for (name, files) in try_join_all(patched).await? {
-            let node = plan.nodes_mut().find(|node| node.container == *name);
-            if let Some(node) = node {
-                // They can hold registry passwords.
-                node.files
-                    .extend(files.into_iter().map(|(path, text)| NodeFile::secret(path, text)));
-                node.settings.insert("RESTART_CONTAINERD", "yes".into());
-            }
+            // They can hold registry passwords.
+            files.extend(patched.into_iter().map(|(path, text)| NodeFile::secret(path, text)));
         }
-        Ok(())
+        settings.extend((!files.is_empty()).then(|| ("RESTART_CONTAINERD", "yes".into())));
+        Ok((files, settings))
     }
 
     #[instrument(name = "components", skip_all, fields(node = node.container))]

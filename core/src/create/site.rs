@@ -2,26 +2,36 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rekind_plugin_api::message::{EngineInfo, Image, Network, NetworkSpec};
+use ipnet::{IpNet, Ipv4Net};
+use rekind_plugin_api::message::{EngineInfo, Image, Location, Network, Protocol, capability};
 use tracing::instrument;
 
-use super::Creation;
+use super::{Creation, Origin};
 use crate::config::IpFamily;
 use crate::doctor::{self, Machine, Stage};
 use crate::error::Context;
 use crate::host::variable;
+use crate::host_ports::HostPorts;
 use crate::plan::{addresses, containers};
-use crate::{Error, Result, Step};
-
-const DEFAULT_NETWORK: &str = "kind";
+use crate::{Error, Result, Step, registry};
 
 impl Creation<'_> {
-    pub(super) fn network_name(&self) -> String {
+    pub(super) async fn network_name(&self) -> Result<String> {
+        match self.origin {
+            Origin::Cluster(cluster) => return cluster.network().await,
+            Origin::Snapshot(snapshot) => return Ok(snapshot.network().into()),
+            Origin::Nothing => {}
+        }
         let variable_name =
             format!("KIND_EXPERIMENTAL_{}_NETWORK", self.engine.name().to_uppercase());
-        let Some(name) = variable(&variable_name) else { return DEFAULT_NETWORK.into() };
+        let Some(name) = variable(&variable_name) else {
+            let own = |it: Ipv4Net| {
+                format!("{}{}-{}", addresses::SUBNET_NETWORK, it.addr(), it.prefix_len())
+            };
+            return Ok(self.config.settings.subnet.map_or(addresses::DEFAULT_NETWORK.into(), own));
+        };
         self.engine.reporter().note(format!("Using network {name:?} due to {variable_name}"));
-        name
+        Ok(name)
     }
 
     /// Facts about the engine and its machine, if they can run the cluster.
@@ -29,7 +39,44 @@ impl Creation<'_> {
     pub(super) async fn checked_engine(&self) -> Result<(&EngineInfo, Machine)> {
         let (info, here) = tokio::join!(self.engine.info(), Machine::here());
         let (info, host) = info.map(|info| (info, doctor::on_engines_side(info, here)))?;
+        self.check_provider(info)?;
         self.check(Stage::BeforeAnything, info, &host).map(|()| (info, host))
+    }
+
+    /// An older provider would pass over what it does not know.
+    fn check_provider(&self, info: &EngineInfo) -> Result<()> {
+        let resources = || self.config.nodes.iter().map(|node| &node.resources);
+        let needs = [
+            (capability::LIMITS, resources().any(|it| it.controllers().next().is_some())),
+            (capability::DEVICES, resources().any(|it| !it.devices.is_empty())),
+            (capability::SUBNET, self.config.settings.subnet.is_some()),
+        ];
+        if let Some((lacking, _)) =
+            needs.iter().find(|(name, needed)| *needed && !self.engine.can(name))
+        {
+            return Err(Error::new(format!(
+                "provider {} lacks the capability {lacking:?}",
+                self.engine.name()
+            ))
+            .with_hint("leave that setting out, or use another provider"));
+        }
+        let is_missing =
+            |path: &&String| path.starts_with('/') && !std::path::Path::new(path).exists();
+        if let Some(path) = resources().flat_map(|it| &it.devices).find(is_missing)
+            && info.location == Location::Local
+        {
+            return Err(Error::new(format!("there is no device {path}"))
+                .with_hint("check its path, and that its driver is loaded"));
+        }
+        Ok(())
+    }
+
+    /// Finds a busy port before a node is made for nothing.
+    pub(super) fn check_own_ports(&self, ports: &HostPorts) -> Result<()> {
+        if let Some(address) = registry::address(self.config) {
+            ports.check(address, Protocol::Tcp).context("the registry cannot have its port")?;
+        }
+        self.config.settings.ports.iter().try_for_each(|forward| forward.check_is_free(ports))
     }
 
     #[instrument(name = "checks in a node", skip_all)]
@@ -54,8 +101,12 @@ impl Creation<'_> {
         let node_images = nodes.into_iter().map(|image| (image, Step::EnsureImage(image.into())));
         let envoy = containers::load_balancer_image(self.config)
             .map(|image| (image, Step::Other(format!("Ensuring load balancer image ({image})"))));
+        let registry =
+            registry::image(self.config).filter(|_| !matches!(self.origin, Origin::Cluster(_)));
+        let registry =
+            registry.map(|it| (it, Step::Other(format!("Ensuring registry image ({it})"))));
         let mut images = BTreeMap::new();
-        for (image, step) in node_images.chain(envoy) {
+        for (image, step) in node_images.chain(envoy).chain(registry) {
             let ensured =
                 self.engine.reporter().step(step, self.engine.ensure_image(image)).await?;
             images.insert(image.to_owned(), ensured);
@@ -65,10 +116,23 @@ impl Creation<'_> {
 
     #[instrument(name = "network", skip_all)]
     pub(super) async fn ensure_network(&self, name: &str) -> Result<Network> {
-        let spec = NetworkSpec { name: name.into(), ipv6_subnets: addresses::ipv6_subnets(name) };
-        let ensured =
-            self.engine.limited(self.engine.provider().ensure_network(spec, self.engine.call()));
-        let network = ensured.await.context(format!("cannot set up network {name:?}"))?;
+        let asked = self.config.settings.subnet;
+        let former =
+            if let Origin::Snapshot(snapshot) = self.origin { snapshot.subnet() } else { None };
+        let network = self.engine.ensure_network(name, asked.or(former)).await;
+        let network = network.map_err(|error| match asked {
+            Some(_) => error.with_hint("choose a subnet that no other network or route overlaps"),
+            None => error,
+        })?;
+        if let Some(asked) =
+            asked.filter(|it| !addresses::subnets(&network).contains(&IpNet::V4(*it)))
+        {
+            return Err(Error::new(format!(
+                "network {name:?} has {}, not {asked}",
+                network.subnets.join(" and ")
+            ))
+            .with_hint("remove that network, or name another"));
+        }
         let has_ipv6 = network.subnets.iter().any(|subnet| subnet.contains(':'));
         if self.config.networking.family != IpFamily::Ipv4 && !has_ipv6 {
             return Err(Error::new(format!("the cluster needs IPv6, and network {name:?} has none"))

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use rekind_plugin_api::message::{ContainerSpec, State, Volume};
 
-use crate::error::Context;
 use crate::{Engine, Result};
 
 const PROBE: &str = include_str!("probe");
@@ -64,8 +63,7 @@ impl Machine {
             ..ContainerSpec::default()
         };
         let probed = async {
-            let create = engine.provider().create_container(spec, engine.call());
-            engine.limited(create).await.context("cannot create a container")?;
+            engine.create_container(spec).await?;
             engine.start(&name).await?;
             Self::around(engine, &name).await
         };
@@ -89,6 +87,10 @@ impl Machine {
 
     pub(super) fn has(&self, name: &str) -> bool {
         self.text(name).is_some()
+    }
+
+    pub(crate) fn is_in_container(&self) -> bool {
+        self.has("in-container")
     }
 
     pub(super) fn number(&self, name: &str) -> Option<u64> {

@@ -207,6 +207,6 @@ mod tests {
             finding.finding,
             "a/web is not ready: x509: certificate signed by unknown authority"
         );
-        assert!(finding.remedy.unwrap().contains("update-ca-certificates"));
+        assert!(finding.remedy.unwrap().contains("--ca-certificate"));
     }
 }

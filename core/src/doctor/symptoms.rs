@@ -38,8 +38,7 @@ const SYMPTOMS: &[(&[&str], &str)] = &[
     ),
     (
         &["certificate signed by unknown authority"],
-        "if a proxy signs your traffic, put its authority in each node's /usr/local/share/ca-certificates, and run \
-         `update-ca-certificates && systemctl restart containerd` there",
+        "if a proxy signs your traffic, make the cluster with --ca-certificate and its authority",
     ),
     (
         &["proxyconnect tcp"],

@@ -6,8 +6,10 @@ mod pull;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ipnet::Ipv4Net;
 use rekind_plugin_api::message::{
-    Container, ContainerDetails, Empty, EngineInfo, Filter, Image, Stop,
+    Container, ContainerDetails, ContainerSpec, Empty, EngineInfo, Filter, Image, Network,
+    NetworkSpec, Stop,
 };
 use rekind_plugin_api::{Call, ErrorKind, Provider};
 use tokio::sync::OnceCell;
@@ -105,6 +107,36 @@ impl Engine {
         self.limited(self.provider.inspect_container(container.into(), self.call()))
             .await
             .context(format!("cannot inspect container {container:?}"))
+    }
+
+    pub(crate) async fn inspect_if_present(
+        &self,
+        container: &str,
+    ) -> Result<Option<ContainerDetails>> {
+        found(self.inspect(container).await)
+    }
+
+    /// `subnet` counts only if the network has to be made.
+    pub(crate) async fn ensure_network(
+        &self,
+        name: &str,
+        subnet: Option<Ipv4Net>,
+    ) -> Result<Network> {
+        let spec = NetworkSpec {
+            name: name.into(),
+            ipv4_subnet: subnet.map(|subnet| subnet.to_string()),
+            ipv6_subnets: crate::plan::addresses::ipv6_subnets(name),
+        };
+        let ensured = self.limited(self.provider.ensure_network(spec, self.call())).await;
+        ensured.context(format!("cannot set up network {name:?}"))
+    }
+
+    pub(crate) async fn create_container(&self, spec: ContainerSpec) -> Result<()> {
+        let what = format!("cannot create {}", spec.name);
+        self.limited(self.provider.create_container(spec, self.call()))
+            .await
+            .map(drop)
+            .context(what)
     }
 
     pub(crate) async fn start(&self, container: &str) -> Result<()> {

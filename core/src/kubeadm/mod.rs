@@ -25,8 +25,8 @@ use patch::Patch;
 pub(crate) use patch::{check_json_patch, check_merge_patch};
 pub(crate) use review::review;
 
-use crate::config::{Config, NodeConfig};
-use crate::{KubernetesVersion, Result, yaml};
+use crate::config::{Config, NodeConfig, Role};
+use crate::{Error, KubernetesVersion, Result, yaml};
 
 /// What a node's documents need that the config does not say.
 #[derive(Debug, Clone, Copy)]
@@ -59,6 +59,20 @@ pub(crate) fn documents(
     let mut documents = generate::documents(config, node, facts)?;
     documents.patch(&Patch::of_cluster(config)?, &Patch::of_node(config, node)?)?;
     Ok(documents)
+}
+
+/// Refuses a node that Kubernetes does not allow beside control planes of version `cluster`.
+pub(crate) fn check_skew(
+    cluster: &KubernetesVersion,
+    node: &KubernetesVersion,
+    role: Role,
+) -> Result<()> {
+    let lag = if role == Role::Worker { 3 } else { 0 };
+    if (cluster.minor().saturating_sub(lag)..=cluster.minor()).contains(&node.minor()) {
+        return Ok(());
+    }
+    Err(Error::new(format!("a node of {node} cannot join a cluster of {cluster}"))
+        .with_hint("leave out --image and --kubernetes-version, for the cluster's own"))
 }
 
 /// The documents of the node at `index` before there is an engine or a container. The addresses

@@ -46,6 +46,11 @@ impl Entry {
         self.document.to_yaml()
     }
 
+    /// The same as JSON, which `kubectl` reads too.
+    pub fn to_json(&self) -> Value {
+        self.document.0.clone().into()
+    }
+
     pub(super) fn document(&self) -> &Document {
         &self.document
     }

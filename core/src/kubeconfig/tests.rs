@@ -3,7 +3,6 @@ use std::fs;
 use std::time::SystemTime;
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 use tempfile::tempdir;
 
@@ -368,12 +367,7 @@ mod unix {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 64,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(crate::seeded(64))]
 
     #[test]
     fn any_sequence_of_edits_leaves_the_right_entries(

@@ -12,6 +12,10 @@ const SCRIPT: &str = "/kind/rekind/bring-up";
 /// The last file of a delivery. It holds the version of the format of `/kind/rekind`.
 const DELIVERED: &str = "/kind/rekind/delivered";
 const FORMAT: &str = "1\n";
+/// The first file of a delivery. What is newer goes into a snapshot.
+const BORN: &str = "/kind/rekind/born";
+/// The cluster's config, with the nodes that it has now.
+pub(crate) const RECORD: &str = "/kind/rekind/cluster.json";
 /// The longest that any part of a bring-up may take, on the slowest machine. The script has it too.
 pub(crate) const LONGEST_BRING_UP: Duration = Duration::from_secs(1800);
 
@@ -27,6 +31,18 @@ pub(crate) fn awaiting_delivery(init: &[String]) -> Vec<String> {
         .chain(init.iter().cloned())
         .collect()
 }
+
+/// A script that takes a snapshot's archive in place of a delivery.
+pub(crate) fn restoring() -> String {
+    format!(
+        "mkdir -p /kind/rekind && : >{BORN} && \
+         tar -C / -xpB --blocking-factor 512 --numeric-owner --xattrs --xattrs-include='*' && \
+         printf '{FORMAT}' >{DELIVERED}"
+    )
+}
+
+/// The environment of the script.
+pub(crate) type Settings = BTreeMap<&'static str, String>;
 
 /// A node that is being brought up.
 #[derive(Clone)]
@@ -53,7 +69,7 @@ impl BringUp {
             ],
             Role::Worker => &["pause|kube-proxy"],
         };
-        let mut files = boot_files();
+        let mut files = [vec![NodeFile::plain(BORN, "")], boot_files()].concat();
         files.push(NodeFile::program(SCRIPT, include_str!("scripts/bring-up")));
         files.push(NodeFile::plain(DELIVERED, FORMAT));
         // An image that is no node has an empty survey, which says more than the script's failure.
@@ -69,7 +85,7 @@ impl BringUp {
     pub(crate) async fn start(
         &self,
         role: Role,
-        settings: &BTreeMap<&str, String>,
+        settings: &Settings,
         files: &[NodeFile],
     ) -> Result<()> {
         let verb = match role {
@@ -77,6 +93,11 @@ impl BringUp {
             Role::Worker => "worker",
         };
         self.run(self.verb(settings, verb, &[]).input(archive(files)?)).await.map(drop)
+    }
+
+    /// Installs `files`, and joins the node to a cluster that runs.
+    pub(crate) async fn join(&self, settings: &Settings, files: &[NodeFile]) -> Result<()> {
+        self.run(self.verb(settings, "enlist", &[]).input(archive(files)?)).await.map(drop)
     }
 
     /// The files of `pki`, the administrators' kubeconfigs, and one for each worker's kubelet.
@@ -104,12 +125,7 @@ impl BringUp {
         Ok(String::from_utf8_lossy(&output).into_owned())
     }
 
-    fn verb(
-        &self,
-        settings: &BTreeMap<&str, String>,
-        verb: &str,
-        arguments: &[String],
-    ) -> Command<'_> {
+    fn verb(&self, settings: &Settings, verb: &str, arguments: &[String]) -> Command<'_> {
         let mut words = vec!["env".to_owned()];
         words.extend(settings.iter().map(|(name, value)| format!("{name}={value}")));
         words.extend([SCRIPT.into(), verb.into()]);

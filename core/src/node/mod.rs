@@ -2,12 +2,16 @@
 
 mod bring_up;
 mod files;
+mod members;
 mod running;
-mod script;
+pub(crate) mod script;
 mod survey;
 
-pub(crate) use bring_up::{BringUp, LONGEST_BRING_UP, awaiting_delivery};
+pub(crate) use bring_up::{
+    BringUp, LONGEST_BRING_UP, RECORD, Settings, awaiting_delivery, restoring,
+};
 pub(crate) use files::{BOOT_SCRIPT, CNI_TEMPLATE, Files, NodeFile, archive, boot_files, unpack};
+pub(crate) use members::Member;
 pub(crate) use running::Running;
 pub(crate) use script::plain;
 pub(crate) use survey::Survey;

@@ -4,7 +4,7 @@ use crate::engine::{Command, last_lines};
 use crate::{Error, Result};
 
 /// Runs one of rekind's scripts in `node`. Its own account of a failure becomes the error.
-pub(super) async fn run(command: Command<'_>, node: &str) -> Result<Vec<u8>> {
+pub(crate) async fn run(command: Command<'_>, node: &str) -> Result<Vec<u8>> {
     let finished = command.finish().await?;
     if finished.code == 0 {
         return Ok(finished.output);

@@ -13,6 +13,11 @@ pub(crate) struct Survey {
     pub mtu: u32,
     /// Those of `cpu`, `memory` and `pids` that the node's cgroup lacks.
     pub missing_controllers: Vec<String>,
+    /// Those of `cpu` and `memory` that the engine limits.
+    pub limited: Vec<String>,
+    /// The machine's, which the kubelet takes for the node's.
+    pub cpus: u64,
+    pub memory_bytes: u64,
     pub user_namespace: bool,
     pub cgroup_v1: bool,
     pub containerd_config: String,
@@ -37,6 +42,9 @@ impl Survey {
             addresses: values("address").filter_map(|address| address.parse().ok()).collect(),
             mtu: values("mtu").find_map(|mtu| mtu.parse().ok()).unwrap_or(1500),
             missing_controllers: values("missing-controller").cloned().collect(),
+            limited: values("limited").cloned().collect(),
+            cpus: values("cpus").find_map(|count| count.parse().ok()).unwrap_or_default(),
+            memory_bytes: values("memory").find_map(|bytes| bytes.parse().ok()).unwrap_or_default(),
             user_namespace: values("user-namespace").next().is_some(),
             cgroup_v1: values("cgroup-v1").next().is_some(),
             containerd_config: files

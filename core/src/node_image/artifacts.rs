@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use super::background::{self, Watched};
 use super::workshop::Transfer;
+use crate::download::background::{self, Watched};
 use crate::error::Context;
 use crate::{Error, Reporter, Result, Step};
 
@@ -134,7 +134,6 @@ mod tests {
     use std::io::Write;
 
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
     use crate::node::{NodeFile, archive};
@@ -179,12 +178,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            cases: 32,
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..Default::default()
-        })]
+        #![proptest_config(crate::seeded(32))]
 
         #[test]
         fn a_tarball_that_is_cut_anywhere_is_refused(cut: prop::sample::Index) {

@@ -9,7 +9,7 @@ use rekind_plugin_api::Call;
 use rekind_plugin_api::message::Empty;
 use serde_json::json;
 
-use super::background::{self, Watched};
+use crate::download::background::{self, Watched};
 use crate::error::Context;
 use crate::node::NodeFile;
 use crate::{Engine, Error, Result};

@@ -5,10 +5,8 @@
 
 mod add_ons;
 mod artifacts;
-mod background;
 mod base;
 mod checkout;
-mod download;
 mod parts;
 mod platform;
 mod preload;

@@ -6,8 +6,8 @@
 use serde_json::Value;
 use ureq::http::header::{ACCEPT, AUTHORIZATION, WWW_AUTHENTICATE};
 
-use super::background;
-use super::download::Url;
+use crate::download::Url;
+use crate::download::background;
 use crate::error::Context;
 use crate::image::Reference;
 use crate::{Engine, Error, Reporter, Result};

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use super::artifacts::Artifacts;
-use super::download::{Checksum, Url};
 use super::{BuildOptions, checkout};
+use crate::download::{Checksum, Url};
 use crate::{Error, KubernetesVersion, Reporter, Result, Step};
 
 const RELEASES: &str = "https://dl.k8s.io";

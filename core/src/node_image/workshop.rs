@@ -10,7 +10,7 @@ use std::time::Duration;
 use rekind_plugin_api::ErrorKind;
 use rekind_plugin_api::message::{Commit, ContainerSpec};
 
-use super::background;
+use crate::download::background;
 use crate::engine::Command;
 use crate::error::Context;
 use crate::node::{NodeFile, archive};

@@ -4,10 +4,19 @@ use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::{IpNet, Ipv6Net};
-use rekind_plugin_api::message::Attachment;
+use rekind_plugin_api::message::{Attachment, ContainerSpec, Network};
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 
+use crate::cluster::labels;
 use crate::{Error, Result};
+
+pub(crate) const DEFAULT_NETWORK: &str = "kind";
+/// How the name starts of a network that is made for a subnet.
+pub(crate) const SUBNET_NETWORK: &str = "rekind-subnet-";
+
+pub(crate) fn subnets(network: &Network) -> Vec<IpNet> {
+    network.subnets.iter().filter_map(|subnet| subnet.parse().ok()).collect()
+}
 
 /// The IPv6 subnets that kind tries for a network of this name, so that both make the same one.
 pub(crate) fn ipv6_subnets(network: &str) -> Vec<String> {
@@ -64,6 +73,45 @@ pub(crate) fn allocate(
         return Err(Error::new(message).with_hint("delete a cluster, or ask for fewer nodes"));
     }
     Ok(places)
+}
+
+/// A place with the `wanted` addresses, of which the last of each family counts.
+pub(crate) fn claim(
+    network: &str,
+    subnets: &[IpNet],
+    taken: &BTreeSet<IpAddr>,
+    wanted: &[IpAddr],
+) -> Result<Attachment> {
+    let mut place = allocate(network, subnets, taken, 1)?.pop().unwrap_or_default();
+    for address in wanted {
+        let has =
+            |it: &IpNet| it.contains(address) && ![it.network(), it.broadcast()].contains(address);
+        if !subnets.iter().any(has) {
+            let subnets: Vec<_> = subnets.iter().map(IpNet::to_string).collect();
+            return Err(Error::new(format!("{address} is not on network {network:?}"))
+                .with_hint(format!("ask for an address in {}", subnets.join(" or "))));
+        }
+        if taken.contains(address) {
+            return Err(
+                Error::new(format!("{address} is taken")).with_hint("ask for another address")
+            );
+        }
+        match *address {
+            IpAddr::V4(address) => place.ipv4 = Some(address),
+            IpAddr::V6(address) => place.ipv6 = Some(address),
+        }
+    }
+    Ok(place)
+}
+
+/// Gives a container its place, and the labels that keep it while the container is stopped.
+pub(crate) fn attach(spec: &mut ContainerSpec, place: Attachment) -> Vec<IpAddr> {
+    let addresses = of(&place);
+    let list: Vec<_> = addresses.iter().map(IpAddr::to_string).collect();
+    spec.labels.insert(labels::ADDRESSES.into(), list.join(","));
+    spec.labels.insert(labels::NETWORK.into(), place.network.clone());
+    spec.network = Some(place);
+    addresses
 }
 
 pub(crate) fn of(place: &Attachment) -> Vec<IpAddr> {

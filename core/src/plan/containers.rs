@@ -20,6 +20,7 @@ const SNAPSHOTTER_VARIABLE: &str = "KIND_EXPERIMENTAL_CONTAINERD_SNAPSHOTTER";
 /// What is known before any container exists.
 pub(crate) struct Site<'a> {
     pub engine: &'a EngineInfo,
+    pub network: &'a str,
     pub subnets: &'a [IpNet],
     /// By the config's name for each: the engine's name, and the image.
     pub images: &'a BTreeMap<String, (String, Image)>,
@@ -29,13 +30,14 @@ pub(crate) struct Site<'a> {
 }
 
 pub(crate) fn load_balancer_image(config: &Config) -> Option<&str> {
-    let image = config.settings.load_balancer_image.as_deref().unwrap_or(load_balancer::IMAGE);
-    config.load_balancer_name().map(|_| image)
+    let image = config.settings.load_balancer_image.as_deref().unwrap_or(crate::proxy::IMAGE);
+    let has_proxies = config.settings.cloud_provider || !config.settings.ports.is_empty();
+    (has_proxies || config.load_balancer_name().is_some()).then_some(image)
 }
 
-/// The config's nodes in order, and then the load balancer if there is one.
+/// The config's nodes in order, and then the load balancer if `places` has a place for it too.
 ///
-/// `places` has a place for each. `host_port` turns a mapping into the port to ask the engine for.
+/// `host_port` turns a mapping into the port to ask the engine for.
 pub(crate) fn specs(
     config: &Config,
     site: &Site,
@@ -57,9 +59,7 @@ pub(crate) fn specs(
 
     let mut specs = Vec::new();
     for ((mut spec, mappings), place) in parts.into_iter().zip(places) {
-        let addresses: Vec<_> = addresses::of(&place).iter().map(IpAddr::to_string).collect();
-        spec.labels.insert(labels::ADDRESSES.into(), addresses.join(","));
-        spec.network = Some(place);
+        addresses::attach(&mut spec, place);
         for mapping in mappings {
             spec.ports.push(Port {
                 host_address: Some(mapping.listen_address),
@@ -84,6 +84,13 @@ fn common(config: &Config, site: &Site, reporter: &Reporter) -> ContainerSpec {
     spec.labels.insert(labels::CLUSTER.into(), config.name.clone());
     spec.labels.insert(labels::FORMAT.into(), labels::CURRENT_FORMAT.into());
     spec.labels.insert(labels::CREATION.into(), site.creation.into());
+    let settings = &config.settings;
+    let notes = [
+        (labels::CLOUD_PROVIDER, settings.cloud_provider.then(|| "true".into())),
+        (labels::USES_CACHES, (!settings.registry_caches.is_empty()).then(|| "true".into())),
+        (labels::LOAD_BALANCER_IMAGE, settings.load_balancer_image.clone()),
+    ];
+    spec.labels.extend(notes.into_iter().filter_map(|(key, value)| Some((key.into(), value?))));
     spec.env = proxy::variables(config, site, reporter);
     if let Some(domains) = &config.networking.dns_search {
         spec.env.insert("KIND_DNS_SEARCH".into(), domains.join(" "));
@@ -115,6 +122,9 @@ fn node_spec(node: &NodeConfig, site: &Site, common: ContainerSpec) -> Result<Co
         // Pods' overlay mounts cannot lie on the container's own overlay.
         volumes: Vec::from_iter(var),
         mounts: node.mounts.clone(),
+        cpu_millis: node.resources.cpu_millis,
+        memory_bytes: node.resources.memory_bytes,
+        devices: node.resources.devices.clone(),
         ..common
     };
     let role = match node.role {
@@ -125,6 +135,7 @@ fn node_spec(node: &NodeConfig, site: &Site, common: ContainerSpec) -> Result<Co
         Role::Worker => labels::WORKER,
     };
     spec.labels.insert(labels::ROLE.into(), role.into());
+    spec.labels.insert(labels::IMAGE_ID.into(), image.id.clone());
     spec.env.extend(
         (site.variable)(SNAPSHOTTER_VARIABLE).map(|value| (SNAPSHOTTER_VARIABLE.into(), value)),
     );

@@ -6,9 +6,12 @@ use super::{API_PORT, Member};
 use crate::config::{Config, IpFamily};
 use crate::node::NodeFile;
 
-pub(super) const IMAGE: &str = "docker.io/envoyproxy/envoy:v1.36.2";
 const BOOTSTRAP: &str = "/etc/rekind/envoy.json";
 const BACKENDS: &str = "/etc/rekind/backends.json";
+/// Takes an archive of the files. Envoy notices only a file that is moved into place.
+pub(crate) const UPDATE: &str = "mkdir -p /etc/rekind/new && cd /etc/rekind && tar -C new -x && \
+    mv new/etc/rekind/backends.json new/etc/rekind/envoy.json .";
+pub(crate) const SAVE: [&str; 4] = ["tar", "-c", BACKENDS, BOOTSTRAP];
 
 /// Waits for the files at the first start, and finds them there at every later one.
 pub(super) fn command() -> Vec<String> {
@@ -19,7 +22,6 @@ pub(super) fn command() -> Vec<String> {
     vec!["/bin/sh".into(), "-c".into(), script]
 }
 
-/// The bootstrap file comes last, since Envoy starts as soon as it is there.
 pub(super) fn files(config: &Config, members: &[Member], fixed_addresses: bool) -> Vec<NodeFile> {
     if config.load_balancer_name().is_none() {
         return Vec::new();
@@ -28,6 +30,11 @@ pub(super) fn files(config: &Config, members: &[Member], fixed_addresses: bool) 
         let address = member.addresses.first().filter(|_| fixed_addresses);
         address.map_or_else(|| member.config.name.clone(), ToString::to_string)
     });
+    files_for(config, hosts)
+}
+
+/// The bootstrap file comes last, since Envoy starts as soon as it is there.
+pub(super) fn files_for(config: &Config, hosts: impl Iterator<Item = String>) -> Vec<NodeFile> {
     vec![
         NodeFile::plain(BACKENDS, backends(config, hosts).to_string()),
         NodeFile::plain(BOOTSTRAP, bootstrap(config).to_string()),

@@ -5,19 +5,22 @@
 
 pub(crate) mod addresses;
 pub(crate) mod containers;
-mod load_balancer;
+pub(crate) mod load_balancer;
 mod manifests;
 mod node;
 mod pod_network;
 pub(crate) mod proxy;
 mod registration;
 mod tuning;
+mod wiring;
 
 use std::net::IpAddr;
 
-pub(crate) use node::NodePlan;
 use serde_json::Value;
 
+pub(crate) use self::node::{NodePlan, pki_directory};
+pub(crate) use self::pod_network::SUBNETS;
+pub(crate) use self::wiring::Wiring;
 use crate::config::{Config, IpFamily, NodeConfig, Role};
 use crate::kubeadm::{self, Documents, NodeFacts};
 use crate::node::{NodeFile, Survey};
@@ -129,7 +132,7 @@ impl<'a> Member<'a> {
 }
 
 /// kubeadm's documents with the patches of `node`, for the machine that `survey` describes.
-fn documents(
+pub(crate) fn documents(
     config: &Config,
     node: &NodeConfig,
     survey: &Survey,
@@ -143,6 +146,7 @@ fn documents(
     };
     let mut documents = kubeadm::documents(config, node, &node_facts)?;
     tuning::adapt(&mut documents, survey);
+    tuning::reserve(&mut documents, &node.resources, survey);
     tuning::tune(&mut documents, config, facts.token);
     Ok(documents)
 }

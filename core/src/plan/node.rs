@@ -14,7 +14,7 @@ use super::tuning::{self, child};
 use super::{API_PORT, Member};
 use crate::config::{Config, Role};
 use crate::kubeadm::{Documents, args};
-use crate::node::NodeFile;
+use crate::node::{NodeFile, RECORD, Settings};
 use crate::{Result, yaml};
 
 const ETCD_PEER_PORT: u16 = 2380;
@@ -26,7 +26,7 @@ pub(crate) struct NodePlan {
     pub role: Role,
     pub files: Vec<NodeFile>,
     /// The environment of `scripts/bring-up`.
-    pub settings: BTreeMap<&'static str, String>,
+    pub settings: Settings,
     /// Where it finds the API while it starts: a control plane's own, or the cluster's.
     pub api: (String, u16),
     /// Its Node object.
@@ -56,8 +56,9 @@ impl NodePlan {
         files.push(NodeFile::secret("/kind/kubeadm.conf", member.documents.to_yaml()?));
         files.push(NodeFile::secret(
             "/kind/rekind/bring-up.conf",
-            bring_up_config(members, member, &init)?,
+            bring_up_config(config, members, member, &init)?,
         ));
+        files.push(NodeFile::secret(RECORD, json!(config.to_record()).to_string()));
 
         let api = match member.config.role {
             Role::ControlPlane => local_api(member, &init),
@@ -100,10 +101,19 @@ fn init_document(member: &Member, index: usize) -> Value {
     document
 }
 
-fn bring_up_config(members: &[Member], member: &Member, init: &Value) -> Result<String> {
+fn bring_up_config(
+    config: &Config,
+    members: &[Member],
+    member: &Member,
+    init: &Value,
+) -> Result<String> {
     let Documents { api, cluster, kubelet, .. } = &member.documents;
     let (mut cluster, mut kubelet) = (cluster.clone(), kubelet.clone());
     tuning::quick_keys(&mut cluster, *api);
+    // So that the certificate still holds when a second control plane brings a load balancer.
+    if let Some(names) = cluster.pointer_mut("/apiServer/certSANs").and_then(Value::as_array_mut) {
+        names.push(config.eventual_load_balancer().into());
+    }
     if !member.is_control_plane() {
         // Where kubeadm finds an authority without its key, it demands a control plane's certificates.
         *child(&mut cluster, "certificatesDir") = "/kind/rekind/no-certificates".into();
@@ -166,7 +176,7 @@ fn component_addresses(member: &Member, init: &Value, skipped: &Skipped) -> Vec<
     listeners.filter(|listener| !listener.ends_with("/0")).collect()
 }
 
-pub(super) fn pki_directory(documents: &Documents) -> &str {
+pub(crate) fn pki_directory(documents: &Documents) -> &str {
     documents.cluster["certificatesDir"]
         .as_str()
         .unwrap_or("/etc/kubernetes/pki")

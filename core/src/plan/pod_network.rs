@@ -13,7 +13,10 @@ use crate::node::{CNI_TEMPLATE, NodeFile};
 use crate::{Error, Result};
 
 /// kindnetd's own file, so that on a stock image it takes over without a second network.
-const CNI_CONFIG: &str = "/etc/cni/net.d/10-kindnet.conflist";
+pub(super) const CNI_CONFIG: &str = "/etc/cni/net.d/10-kindnet.conflist";
+pub(super) const HOSTS: &str = "/kind/rekind/hosts";
+pub(super) const ROUTES: &str = "/kind/rekind/routes";
+pub(crate) const SUBNETS: &str = "/kind/rekind/subnets";
 /// The controller manager divides a pod subnet into no more than this.
 const MAX_NODE_SUBNETS: usize = 1 << 16;
 
@@ -63,28 +66,20 @@ impl PodNetwork {
 
     /// What `scripts/network` and containerd read on the member at `index`.
     pub(super) fn files(&self, members: &[Member], index: usize) -> Result<Vec<NodeFile>> {
-        let mut files = Vec::from_iter(
-            self.hosts.clone().map(|hosts| NodeFile::plain("/kind/rekind/hosts", hosts)),
-        );
+        let mut files =
+            Vec::from_iter(self.hosts.clone().map(|hosts| NodeFile::plain(HOSTS, hosts)));
         if !self.default_cni || self.subnets_of(index).is_empty() {
             return Ok(files);
         }
-        let mut routes = String::new();
-        for (peer, member) in members.iter().enumerate().filter(|(peer, _)| *peer != index) {
-            for subnet in self.subnets_of(peer) {
-                let same_family = |address: &&IpAddr| address.is_ipv4() == subnet.addr().is_ipv4();
-                let gateway = member.addresses.iter().find(same_family);
-                routes.extend(
-                    gateway.map(|gateway| format!("route replace {subnet} via {gateway}\n")),
-                );
-            }
-        }
+        let peers = members.iter().enumerate().filter(|(peer, _)| *peer != index);
+        let routes: String =
+            peers.map(|(peer, it)| route_lines(self.subnets_of(peer), &it.addresses)).collect();
         let pods = self.pod_subnets.iter().map(|subnet| format!("pod {subnet}\n"));
         let services = self.service_subnets.iter().map(|subnet| format!("service {subnet}\n"));
         files.extend([
-            NodeFile::plain("/kind/rekind/routes", routes),
+            NodeFile::plain(ROUTES, routes),
             NodeFile::plain(
-                "/kind/rekind/subnets",
+                SUBNETS,
                 pods.chain(services).chain(self.early_api.clone()).collect::<String>(),
             ),
             NodeFile::plain(
@@ -143,15 +138,27 @@ fn too_small(subnet: &IpNet, room: usize, nodes: usize) -> Error {
 /// With these in `/etc/hosts`, nodes find each other whether or not the engine serves DNS.
 fn hosts(config: &Config, members: &[Member], facts: &Facts) -> String {
     let load_balancer = of_family(config.networking.family, facts.load_balancer_addresses);
-    let nodes = members.iter().map(|member| (member.config.name.clone(), &member.addresses));
-    let all = nodes.chain(config.load_balancer_name().map(|name| (name, &load_balancer)));
-    all.flat_map(|(name, addresses)| {
-        addresses.iter().map(move |address| format!("{address} {name}\n"))
-    })
-    .collect()
+    let nodes = members.iter().map(|member| (member.config.name.clone(), member.addresses.clone()));
+    host_lines(nodes.chain(config.load_balancer_name().map(|name| (name, load_balancer))))
 }
 
-fn cni_config(subnets: &[IpNet], mtu: u32) -> Result<String> {
+pub(super) fn host_lines(hosts: impl Iterator<Item = (String, Vec<IpAddr>)>) -> String {
+    let lines = |(name, addresses): (String, Vec<IpAddr>)| {
+        addresses.into_iter().map(move |address| format!("{address} {name}\n"))
+    };
+    hosts.flat_map(lines).collect()
+}
+
+/// The routes to one node's pods, for `ip -batch`.
+pub(super) fn route_lines(subnets: &[IpNet], addresses: &[IpAddr]) -> String {
+    let line = |subnet: &IpNet| {
+        let gateway = addresses.iter().find(|it| it.is_ipv4() == subnet.addr().is_ipv4())?;
+        Some(format!("route replace {subnet} via {gateway}\n"))
+    };
+    subnets.iter().filter_map(line).collect()
+}
+
+pub(super) fn cni_config(subnets: &[IpNet], mtu: u32) -> Result<String> {
     let mut config: Value = serde_json::from_str(CNI_TEMPLATE).context("the CNI template")?;
     let everywhere = |subnet: &IpNet| if subnet.addr().is_ipv4() { "0.0.0.0/0" } else { "::/0" };
     let link = &mut config["plugins"][0];

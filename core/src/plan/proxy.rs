@@ -7,11 +7,11 @@ use std::ops::Range;
 use rekind_plugin_api::message::{EngineInfo, Proxies};
 
 use super::containers::Site;
-use crate::Reporter;
 use crate::config::Config;
+use crate::{Reporter, registry};
 
 /// The proxy variables of a cluster's containers, in both cases. None, if the user has no proxy.
-pub(super) fn variables(
+pub(crate) fn variables(
     config: &Config,
     site: &Site,
     reporter: &Reporter,
@@ -57,9 +57,12 @@ fn bypass_list(config: &Config, site: &Site, from_user: Option<String>) -> Strin
     entries.extend(
         networking.service_subnets.iter().chain(&networking.pod_subnets).map(ToString::to_string),
     );
-    entries.extend(
-        config.nodes.iter().map(|node| node.name.clone()).chain(config.load_balancer_name()),
-    );
+    entries.extend(config.nodes.iter().map(|node| node.name.clone()));
+    // A node that is added must reach the first, and an old one a load balancer that is added.
+    let first = Some(config.endpoint_name()).filter(|_| config.load_balancer_name().is_none());
+    entries.extend(first.filter(|name| !entries.contains(name)));
+    entries.push(config.eventual_load_balancer());
+    entries.extend(registry::mirrors(config, site.network).into_iter().map(|(_, name)| name));
     entries.extend([".svc", ".svc.cluster", ".svc.cluster.local"].map(Into::into));
     entries.join(",")
 }

@@ -3,7 +3,7 @@
 
 use serde_json::{Value, json};
 
-use crate::config::Config;
+use crate::config::{Config, Resources};
 use crate::kubeadm::{Api, Documents, args};
 use crate::node::Survey;
 
@@ -31,6 +31,23 @@ pub(super) fn adapt(documents: &mut Documents, survey: &Survey) {
     }
     if survey.cgroup_v1 && survey.version.minor() >= 35 {
         set_default(kubelet, "failCgroupV1", json!(false));
+    }
+}
+
+/// The kubelet sees the whole machine. What is beyond the node's limits is reserved, so that the
+/// rest is what it calls allocatable.
+pub(super) fn reserve(documents: &mut Documents, limits: &Resources, survey: &Survey) {
+    let cpu =
+        limits.cpu_millis.map(|it| format!("cpu={}m", (survey.cpus * 1000).saturating_sub(it)));
+    let memory =
+        limits.memory_bytes.map(|it| format!("memory={}", survey.memory_bytes.saturating_sub(it)));
+    let reserved = Vec::from_iter(cpu.into_iter().chain(memory)).join(",");
+    if reserved.is_empty() || !documents.kubelet["systemReserved"].is_null() {
+        return;
+    }
+    for document in [&mut documents.init, &mut documents.join] {
+        let options = child(document, "nodeRegistration");
+        args::set_default(options, documents.api, "kubeletExtraArgs", "system-reserved", &reserved);
     }
 }
 

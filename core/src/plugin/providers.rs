@@ -138,6 +138,11 @@ impl Providers {
         Ok(engine)
     }
 
+    /// Whether the user has named a provider.
+    pub fn is_chosen(&self) -> bool {
+        self.asked_for().is_some()
+    }
+
     /// The engine of this provider or alias. It is not contacted yet.
     pub async fn engine_named(&self, name: &str) -> Result<Engine> {
         self.connect(name)
@@ -182,6 +187,12 @@ impl Providers {
             self.reporter.send(Event::Warning { message, hint: error.hint().map(Into::into) });
         }
         Ok(())
+    }
+
+    /// Removes the proxies and the registry of a cluster that has no nodes, as when kind has deleted it.
+    pub async fn sweep(&self, cluster: &str) -> Result<()> {
+        crate::cluster::forget(cluster).await;
+        self.engine().await?.remove_companions(cluster).await
     }
 
     /// Loads and probes every provider: those that are detected, in order, and then the rest.

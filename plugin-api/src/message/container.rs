@@ -33,6 +33,12 @@ messages! {
         pub ports: Vec<Port>,
         /// Kernel settings of its network namespace.
         pub sysctls: BTreeMap<String, String>,
+        /// The thousandths of a CPU that it may use. Needs the capability `limits`.
+        pub cpu_millis: Option<u64>,
+        /// The memory that it may use, with no swap beyond it. Needs the capability `limits`.
+        pub memory_bytes: Option<u64>,
+        /// Absolute paths of devices, and CDI names. Needs the capability `devices`.
+        pub devices: Vec<String>,
     }
 
     /// A volume that belongs to one container.
@@ -99,6 +105,10 @@ messages! {
         pub networks: Vec<Attachment>,
         /// Its published ports while it runs, as the user reaches them.
         pub ports: Vec<Port>,
+        /// The name of its image.
+        pub image: Option<String>,
+        /// When it was made, in RFC 3339.
+        pub created: Option<String>,
         /// The engine's own account of it, for bug reports.
         pub report: serde_json::Value,
     }

@@ -41,6 +41,12 @@ pub use network::*;
 pub mod capability {
     /// It has `container.commit`.
     pub const COMMIT: &str = "commit";
+    /// It heeds a container's `devices`.
+    pub const DEVICES: &str = "devices";
+    /// It heeds a container's `cpu_millis` and `memory_bytes`.
+    pub const LIMITS: &str = "limits";
+    /// It heeds a network's `ipv4_subnet`.
+    pub const SUBNET: &str = "subnet";
     /// Several containers may be created and started at the same time.
     pub const PARALLEL_START: &str = "parallel-start";
 }

@@ -1,10 +1,13 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 messages! {
-    /// Asks for a bridge network with a route out. The provider chooses its IPv4 subnet.
+    /// Asks for a bridge network with a route out.
     pub struct NetworkSpec {
         /// The network's name.
         pub name: String,
+        /// Its IPv4 subnet, if it has to be made. None leaves the choice to the provider. Needs the
+        /// capability `subnet`.
+        pub ipv4_subnet: Option<String>,
         /// IPv6 subnets, of which the first free one is used. Where the engine's machine has no
         /// IPv6, the network is made without.
         pub ipv6_subnets: Vec<String>,

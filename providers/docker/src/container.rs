@@ -187,6 +187,8 @@ fn listed(summary: ContainerSummary) -> Option<Container> {
 fn details(report: Value) -> Result<ContainerDetails> {
     let container =
         ContainerInspectResponse::deserialize(&report).map_err(|it| translate(it.into()))?;
+    let [image, created] =
+        [&report["Config"]["Image"], &report["Created"]].map(|it| it.as_str().map(Into::into));
     let status = container.state.unwrap_or_default();
     let state = match status.status {
         Some(Status::RUNNING) => State::Running,
@@ -195,7 +197,14 @@ fn details(report: Value) -> Result<ContainerDetails> {
     };
     if state == State::Stopped {
         let exit_code = status.exit_code.and_then(|code| code.try_into().ok());
-        return Ok(ContainerDetails { state, exit_code, report, ..Default::default() });
+        return Ok(ContainerDetails {
+            state,
+            exit_code,
+            image,
+            created,
+            report,
+            ..Default::default()
+        });
     }
 
     let settings = container.network_settings.unwrap_or_default();
@@ -218,7 +227,15 @@ fn details(report: Value) -> Result<ContainerDetails> {
         }
     }
     published.sort_by_key(|port| (port.container_port, port.protocol.as_str(), port.host_address));
-    Ok(ContainerDetails { state, exit_code: None, networks, ports: published, report })
+    Ok(ContainerDetails {
+        state,
+        exit_code: None,
+        networks,
+        ports: published,
+        image,
+        created,
+        report,
+    })
 }
 
 /// Docker Desktop may publish a port elsewhere than its daemon says, and then leaves a label.

@@ -27,7 +27,13 @@ use connection::Daemon;
 pub const DEFINITION: Definition = Definition {
     name: "docker",
     version: env!("CARGO_PKG_VERSION"),
-    capabilities: &[capability::COMMIT, capability::PARALLEL_START],
+    capabilities: &[
+        capability::COMMIT,
+        capability::DEVICES,
+        capability::LIMITS,
+        capability::PARALLEL_START,
+        capability::SUBNET,
+    ],
     open: |_| Ok(Box::new(Docker::new(Environment::new(support::variable)))),
 };
 

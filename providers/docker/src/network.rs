@@ -97,7 +97,11 @@ impl Daemon {
                 );
             }
         }
-        let ipv4 = self.scout(&spec.name).await?;
+        let ipv4 = match &spec.ipv4_subnet {
+            Some(given) => free_subnet(std::slice::from_ref(given), &taken)?,
+            None => None,
+        };
+        let ipv4 = if let Some(given) = ipv4 { given } else { self.scout(&spec.name).await? };
         let create = |ipv6: Option<IpNet>| {
             let config =
                 |it: IpNet| IpamConfig { subnet: Some(it.to_string()), ..Default::default() };

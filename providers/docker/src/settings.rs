@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use bollard::models::{
-    self, ContainerCreateBody, DeviceMapping, EndpointIpamConfig, EndpointSettings, HostConfig,
-    HostConfigCgroupnsModeEnum, HostConfigLogConfig, MountBindOptions,
+    self, ContainerCreateBody, DeviceMapping, DeviceRequest, EndpointIpamConfig, EndpointSettings,
+    HostConfig, HostConfigCgroupnsModeEnum, HostConfigLogConfig, MountBindOptions,
     MountBindOptionsPropagationEnum, MountType, MountVolumeOptions, NetworkingConfig, PortBinding,
     PortMap, RestartPolicy, RestartPolicyNameEnum,
 };
@@ -54,6 +54,7 @@ pub(crate) fn settings(spec: &ContainerSpec, machine: &Machine, modules: bool) -
         host.devices(machine)?;
         host.modules(machine, modules)?;
     }
+    host.allot();
     let body = ContainerCreateBody {
         image: Some(spec.image.clone()),
         hostname: Some(spec.name.clone()),
@@ -95,13 +96,34 @@ impl Host<'_> {
         }
     }
 
+    fn allot(&mut self) {
+        let signed = |amount: u64| i64::try_from(amount).unwrap_or(i64::MAX);
+        self.config.nano_cpus = self.spec.cpu_millis.map(|it| signed(it.saturating_mul(1_000_000)));
+        self.config.memory = self.spec.memory_bytes.map(signed);
+        // This figure is memory and swap together.
+        self.config.memory_swap = self.config.memory;
+        for device in &self.spec.devices {
+            if device.starts_with('/') {
+                self.device(device);
+            } else {
+                let (driver, device_ids) = (Some("cdi".into()), Some(vec![device.clone()]));
+                let request = DeviceRequest { driver, device_ids, ..DeviceRequest::default() };
+                self.config.device_requests.get_or_insert_default().push(request);
+            }
+        }
+    }
+
+    fn device(&mut self, path: &str) {
+        self.config.devices.get_or_insert_default().push(DeviceMapping {
+            path_on_host: Some(path.into()),
+            path_in_container: Some(path.into()),
+            cgroup_permissions: Some("rwm".into()),
+        });
+    }
+
     fn devices(&mut self, machine: &Machine) -> Result<()> {
         if machine.rootless {
-            self.config.devices = Some(vec![DeviceMapping {
-                path_on_host: Some("/dev/fuse".into()),
-                path_in_container: Some("/dev/fuse".into()),
-                cgroup_permissions: Some("rwm".into()),
-            }]);
+            self.device("/dev/fuse");
             self.quirk("fuse", "/dev/fuse is passed in, for kernels with no rootless overlayfs");
         }
         let Some(storage) = &machine.device_storage else { return Ok(()) };

@@ -173,7 +173,7 @@ fn networking(
 
 async fn ensure(mock: &Mock) -> Network {
     let ipv6_subnets = vec!["fc00:1::/64".into(), "fc00:2::/64".into()];
-    let spec = NetworkSpec { name: "kind".into(), ipv6_subnets };
+    let spec = NetworkSpec { name: "kind".into(), ipv6_subnets, ipv4_subnet: None };
     mock.docker.ensure_network(spec, mock.call()).await.unwrap()
 }
 

@@ -26,7 +26,12 @@ pub const DEFINITION: Definition = Definition {
     name: "nerdctl",
     version: env!("CARGO_PKG_VERSION"),
     // Not `PARALLEL_START`: concurrent starts race in the CNI plugins (containerd/nerdctl#2908).
-    capabilities: &[capability::COMMIT],
+    capabilities: &[
+        capability::COMMIT,
+        capability::DEVICES,
+        capability::LIMITS,
+        capability::SUBNET,
+    ],
     open: |open| Ok(Box::new(Nerdctl::new(Program::choose(open.variant.as_deref())?))),
 };
 

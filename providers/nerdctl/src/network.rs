@@ -61,9 +61,10 @@ async fn make(
         events.quirk("mtu", format!("the network's MTU is {mtu}, as on nerdctl's default one"));
         format!("--opt=com.docker.network.driver.mtu={mtu}")
     });
+    let ipv4 = spec.ipv4_subnet.as_ref().map(|subnet| format!("--subnet={subnet}"));
     let create = async |ipv6: &[&str]| {
         let mut arguments = vec!["network", "create"];
-        arguments.extend(mtu.as_deref());
+        arguments.extend(mtu.as_deref().into_iter().chain(ipv4.as_deref()));
         program.run(&[&arguments, ipv6, &["--", &spec.name]].concat()).await
     };
     if spec.ipv6_subnets.is_empty() {
@@ -76,6 +77,11 @@ async fn make(
     }
     for subnet in &spec.ipv6_subnets {
         match create(&["--ipv6", &format!("--subnet={subnet}")]).await {
+            Err(error)
+                if spec.ipv4_subnet.as_ref().is_some_and(|it| error.message.contains(it)) =>
+            {
+                return Err(error);
+            }
             Err(error) if error.message.contains("overlaps") => {}
             created => return created,
         }

@@ -54,17 +54,28 @@ impl Record {
 
     pub(crate) fn details(self) -> ContainerDetails {
         let state = self.state();
+        let [image, created] = ["Image", "CreatedAt"].map(|it| self.0[it].as_str().map(Into::into));
         if state == State::Stopped {
             let exit_code = self.exit_code();
             return ContainerDetails {
                 state,
                 exit_code,
+                image,
+                created,
                 report: self.report(),
                 ..Default::default()
             };
         }
         let (networks, ports) = (self.attachments(), self.ports());
-        ContainerDetails { state, exit_code: None, networks, ports, report: self.report() }
+        ContainerDetails {
+            state,
+            exit_code: None,
+            networks,
+            ports,
+            image,
+            created,
+            report: self.report(),
+        }
     }
 
     /// The addresses that it holds on `network`, or will ask for when it starts.

@@ -34,6 +34,15 @@ pub(crate) fn settings(spec: &ContainerSpec, machine: &Machine) -> Result<Settin
     spec.volumes.iter().for_each(|volume| it.set("volume", &volume.target));
     spec.mounts.iter().try_for_each(|mount| it.bind(mount))?;
     spec.ports.iter().for_each(|port| it.set("publish", publish(port)));
+    spec.devices.iter().for_each(|device| it.set("device", device));
+    if let Some(millis) = spec.cpu_millis {
+        it.set("cpus", format!("{}.{:03}", millis / 1000, millis % 1000));
+    }
+    if let Some(bytes) = spec.memory_bytes {
+        it.set("memory", bytes);
+        // This figure is memory and swap together.
+        it.set("memory-swap", bytes);
+    }
     it.environment(spec);
     if let Some(place) = &spec.network {
         it.set("network", &place.network);

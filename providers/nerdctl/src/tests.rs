@@ -157,7 +157,7 @@ async fn network_made_on(machine: Machine) -> String {
         network*) [ -e made ] || fatal 'no network found'; echo '{"CNI": {"name": "kind"}}' ;;"#;
     let fake = Fake::new(cases, machine);
     let ipv6_subnets = vec!["fc00:1::/64".into(), "fc00:2::/64".into()];
-    let spec = NetworkSpec { name: "kind".into(), ipv6_subnets };
+    let spec = NetworkSpec { name: "kind".into(), ipv6_subnets, ipv4_subnet: None };
     fake.nerdctl.ensure_network(spec, Call::default()).await.unwrap();
     fake.file("made")
 }

@@ -29,7 +29,13 @@ use crate::info::Info;
 pub const DEFINITION: Definition = Definition {
     name: "podman",
     version: env!("CARGO_PKG_VERSION"),
-    capabilities: &[capability::COMMIT, capability::PARALLEL_START],
+    capabilities: &[
+        capability::COMMIT,
+        capability::DEVICES,
+        capability::LIMITS,
+        capability::PARALLEL_START,
+        capability::SUBNET,
+    ],
     open: |_| Ok(Box::new(Podman::new(Environment::current()))),
 };
 

@@ -2,11 +2,11 @@
 # The images that tests run. They are made in dev's Podman store, and copied from there.
 
 kubernetes=v1.36.3
-node_variants=("$kubernetes" "$kubernetes-config4" v1.34.3 v1.30.3)
 node_repository=localhost/rekind/node
 busybox_image=localhost/rekind/busybox:1
 envoy_version=v1.36.2
 envoy_image=docker.io/envoyproxy/envoy:$envoy_version
+registry_image=docker.io/library/registry:2.8.3
 
 part() { "$here/parts" "$@"; }
 
@@ -42,10 +42,11 @@ unstage() { rm -rf "$dir/share/stage/$1"; }
 
 node-image() {
   local variant=$1 binaries base runtime programs others
-  [[ " ${node_variants[*]} " == *" $variant "* ]] || usage
   case $variant in
   "$kubernetes"*) binaries=$(part kubernetes "$kubernetes") ;;
-  *) binaries=$(part kubernetes-prebuilt "$variant") ;;
+  v1.34.3 | v1.30.3) binaries=$(part kubernetes-prebuilt "$variant") ;;
+  v1.*.*) binaries=$(part kubernetes "$variant") ;;
+  *) usage ;;
   esac
   base=$(part debian trixie)
   runtime=$(part containerd v2.3.4)
@@ -88,6 +89,7 @@ small_images() {
   envoy=$(part envoy "$envoy_version")
   share libexec "$recipe"
   make_if_stale "$busybox_image" "$(fingerprint "$recipe")" run dev /share/libexec/make-image busybox "$busybox_image"
+  make_if_stale "$registry_image" "$(fingerprint "$recipe")" run dev /share/libexec/make-image registry "$registry_image"
   stage envoy "$envoy/envoy"
   make_if_stale "$envoy_image" "$(fingerprint "$recipe" "$envoy")" \
     run dev /share/libexec/make-image envoy "$envoy_image" /share/stage/envoy/envoy
@@ -97,7 +99,7 @@ small_images() {
 # Starts the engine too, and leaves it running.
 load() {
   local user=$1 engine=$2 images=("${@:3}") image id stamp client=$2 manager=--user
-  ((${#images[@]})) || images=("$node_repository:$kubernetes" "$busybox_image" "$envoy_image")
+  ((${#images[@]})) || images=("$node_repository:$kubernetes" "$busybox_image" "$envoy_image" "$registry_image")
   [[ $user != root ]] || manager=--system
   case $engine in
   podman) [[ $user != dev ]] || return 0 ;;

@@ -10,6 +10,16 @@ install_rekind() {
   share bin "$built/rekind" "$built"/librekind_provider_{docker,nerdctl,podman}.so
 }
 
+# The sandbox has no way out, so dev's cache is given what rekind would download.
+gateway_bundles() {
+  local version bundle
+  for version in v1.4.1 v1.5.1 v1.6.1; do
+    bundle=$(part gateway-api $version)
+    share gateway-api/$version "$bundle"/*
+  done
+  run dev 'mkdir -p ~/.cache/rekind && cp -r /share/gateway-api ~/.cache/rekind/' </dev/null
+}
+
 ready() {
   local binaries peer
   build
@@ -19,6 +29,7 @@ ready() {
   binaries=$(part kubernetes "$kubernetes")
   peer=$(part kind v0.32.0)
   share bin "$binaries/kubectl" "$peer/kind" "$here/guest/kind-here"
+  gateway_bundles
   small_images
   node-image "$kubernetes"
 }

@@ -148,6 +148,7 @@ fn settings_come_from_our_document_or_from_overrides() {
         prefer_v1beta4: true,
         load_balancer_image: Some(image.into()),
         user_namespaces: true,
+        ..Settings::default()
     };
     assert_eq!(parse(&text).unwrap().settings, settings("envoy:1"));
     let overrides = Overrides {

@@ -2,6 +2,7 @@ mod accepted;
 mod files;
 mod properties;
 mod refused;
+mod settings;
 
 use serde_json::{Value, json};
 

@@ -91,7 +91,7 @@ pub(super) fn busy_ports(case: &Case) -> Option<Finding> {
     if ports.is_empty() {
         return Some(Finding::ok("no particular host port is asked for"));
     }
-    if case.engine.location == Location::Remote || case.machine.has("in-container") {
+    if case.engine.location == Location::Remote || case.machine.is_in_container() {
         return None;
     }
     let is_busy = |(mapping, port): &&(PortMapping, u16)| {
@@ -143,14 +143,14 @@ pub(super) fn reachability(case: &Case) -> Option<Finding> {
         Finding::warning("the engine is on another machine")
             .so(consequence)
             .remedy("keep the ssh tunnel running that `create cluster` prints, or set networking.apiServerAddress")
-    } else if on_loopback && case.machine.has("in-container") {
+    } else if on_loopback && case.machine.is_in_container() {
         Finding::warning("rekind runs in a container")
             .so(format!("if the engine is outside it, {consequence}"))
             .remedy("give the container the host's network, or attach it to the network kind and run `rekind export kubeconfig --internal`")
     } else if case.engine.rootless || case.engine.location != Location::Local {
         Finding::ok("the API and published ports are reachable")
             .so("nodes' own addresses are not, since their network is not this machine's")
-            .remedy("publish a NodePort with extraPortMappings, or use `kubectl port-forward`")
+            .remedy("publish a NodePort with `rekind create port`, or a LoadBalancer with --cloud-provider")
     } else {
         Finding::ok("the API, published ports and nodes' addresses are reachable")
     })

@@ -55,6 +55,21 @@ pub(super) fn delegation(case: &Case) -> Option<Finding> {
     )
 }
 
+pub(super) fn node_limits(case: &Case) -> Option<Finding> {
+    let mut wanted = case.nodes().iter().flat_map(|node| node.resources.controllers()).peekable();
+    if wanted.peek().is_none() {
+        return Some(Finding::ok("no limit is asked for"));
+    }
+    let granted =
+        if case.engine.rootless { case.machine.text("controllers")? } else { "cpu memory" };
+    Some(match wanted.find(|wanted| !granted.split(' ').any(|name| name == *wanted)) {
+        None => Finding::ok("the engine can limit the nodes"),
+        Some(name) => Finding::fatal(format!("the user's cgroups lack the {name} controller"))
+            .so("the engine cannot limit a node")
+            .remedy(format!("leave the limits out, or, {}", delegation_remedy(case.machine))),
+    })
+}
+
 pub(crate) fn delegation_remedy(machine: &Machine) -> &'static str {
     if machine.has("user") && !machine.has("systemd") {
         return "to enforce them, run this in the shell that starts the engine: g=/sys/fs/cgroup; \

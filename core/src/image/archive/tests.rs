@@ -2,7 +2,6 @@ use std::collections::BTreeMap;
 use std::io::Cursor;
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use super::contents::{blob_path, digest};
@@ -143,11 +142,7 @@ fn too_many_documents_are_refused() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(crate::seeded(256))]
 
     #[test]
     fn an_archive_that_is_cut_short_is_never_whole(blocks in 0..9_usize, extra in prop_oneof![Just(0), 0..512_usize]) {

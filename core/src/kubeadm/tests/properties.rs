@@ -1,5 +1,4 @@
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use serde_json::json;
 
 use super::*;
@@ -33,12 +32,7 @@ fn with_patches(patches: impl IntoIterator<Item = Value>) -> Config {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        cases: 128,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(crate::seeded(128))]
 
     #[test]
     fn ordinary_fields_merge_as_rfc_7386_says(target in values("[abc]"), patch in values("[abc]")) {

@@ -27,6 +27,7 @@ impl Given {
         let subnets = &["10.89.0.0/24".parse().unwrap()];
         let site = Site {
             engine: &self.engine,
+            network: "kind",
             subnets,
             images: &images,
             variable: &variable,

@@ -22,6 +22,9 @@ fn plan_with(body: &str, change: impl Fn(&mut Survey)) -> Result<Plan> {
                 .into(),
             mtu: 1400,
             missing_controllers: Vec::new(),
+            limited: Vec::new(),
+            cpus: 8,
+            memory_bytes: 16 << 30,
             user_namespace: false,
             cgroup_v1: false,
             containerd_config: String::new(),
@@ -184,6 +187,14 @@ fn tuning_yields_to_patches() {
         document(&rsa.first, BRING_UP, "ClusterConfiguration")["encryptionAlgorithm"],
         "RSA-4096"
     );
+}
+
+#[test]
+fn what_is_beyond_a_nodes_limits_is_reserved() {
+    let plan =
+        plan("---\n{apiVersion: rekind.dev/v1alpha1, kind: Settings, cpus: 1.5, memory: 15Gi}");
+    let config = file(&plan.first, "/kind/rekind/bring-up.conf").unwrap();
+    assert!(config.contains("cpu=6500m,memory=1073741824"), "{config}");
 }
 
 #[test]

@@ -115,8 +115,14 @@ pub(crate) async fn inspect(api: &Api, name: &str) -> Result<ContainerDetails> {
     // podman-api would have Podman add up the container's files each time.
     let report: Value = api.http.libpod(Method::GET, super::path(name, "json")).read().await?;
     let Inspected { state: status, network_settings } = json::read(report.clone())?;
-    let mut details =
-        ContainerDetails { state: state(&status.status), report, ..Default::default() };
+    let [image, created] = ["ImageName", "Created"].map(|it| report[it].as_str().map(Into::into));
+    let mut details = ContainerDetails {
+        state: state(&status.status),
+        image,
+        created,
+        report,
+        ..Default::default()
+    };
     if details.state == State::Stopped {
         let has_run = matches!(status.status.as_str(), "exited" | "stopped");
         details.exit_code = has_run.then_some(status.exit_code);

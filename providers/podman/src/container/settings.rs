@@ -47,7 +47,26 @@ impl Settings {
         if spec.system {
             settings.make_system(spec, host);
         }
+        settings.allot(spec);
         Ok(settings)
+    }
+
+    fn allot(&mut self, spec: &ContainerSpec) {
+        if let Some(millis) = spec.cpu_millis {
+            self.request["resource_limits"]["cpu"] =
+                json!({ "period": 100_000, "quota": millis.saturating_mul(100) });
+        }
+        if let Some(bytes) = spec.memory_bytes {
+            // The second figure is memory and swap together.
+            self.request["resource_limits"]["memory"] = json!({ "limit": bytes, "swap": bytes });
+        }
+        if !spec.devices.is_empty() {
+            let ours = self.request["devices"].as_array().cloned().unwrap_or_default();
+            // Podman takes a CDI name as a path too.
+            let asked = spec.devices.iter().map(|path| json!({ "path": path }));
+            self.request["devices"] =
+                asked.filter(|it| !ours.contains(it)).chain(ours.clone()).collect();
+        }
     }
 
     fn make_system(&mut self, spec: &ContainerSpec, host: &Host) {

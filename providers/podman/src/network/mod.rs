@@ -81,18 +81,23 @@ pub(crate) async fn ensure(
 async fn create(api: &Api, spec: &NetworkSpec, uplink: Uplink, events: &Events) -> Result<()> {
     let mtu = choose_mtu(api, uplink, events).await;
     if spec.ipv6_subnets.is_empty() {
-        return create_with(api, &spec.name, None, mtu).await;
+        return create_with(api, spec, None, mtu).await;
     }
     if !uplink.ipv6 {
         events.quirk("no-ipv6", "IPv6 is switched off, so the network has only IPv4");
-        return create_with(api, &spec.name, None, mtu).await;
+        return create_with(api, spec, None, mtu).await;
     }
     for subnet in &spec.ipv6_subnets {
-        match create_with(api, &spec.name, Some(subnet), mtu).await {
+        match create_with(api, spec, Some(subnet), mtu).await {
+            Err(error)
+                if spec.ipv4_subnet.as_ref().is_some_and(|it| error.message.contains(it)) =>
+            {
+                return Err(error);
+            }
             Err(error) if OVERLAPS.iter().any(|phrase| error.message.contains(phrase)) => {}
             Err(error) if error.message.contains("is ipv6 enabled in the kernel") => {
                 events.quirk("no-ipv6", "Podman refused IPv6, so the network has only IPv4");
-                return create_with(api, &spec.name, None, mtu).await;
+                return create_with(api, spec, None, mtu).await;
             }
             outcome => return outcome,
         }
@@ -105,17 +110,22 @@ async fn create(api: &Api, spec: &NetworkSpec, uplink: Uplink, events: &Events) 
     })
 }
 
-async fn create_with(api: &Api, name: &str, ipv6: Option<&str>, mtu: Option<u32>) -> Result<()> {
+async fn create_with(
+    api: &Api,
+    spec: &NetworkSpec,
+    ipv6: Option<&str>,
+    mtu: Option<u32>,
+) -> Result<()> {
     let subnet =
         |cidr: &str| Subnet { subnet: Some(cidr.into()), gateway: None, lease_range: None };
     let options = NetworkCreateOpts::builder()
-        .name(name)
+        .name(&spec.name)
         .driver("bridge")
         // The API, unlike the command line, leaves it off. Nodes find registries by name.
         .dns_enabled(true)
-        // With this, Podman adds a free IPv4 subnet to the one given.
+        // With this, Podman adds a free IPv4 subnet if none is given.
         .ipv6_enabled(ipv6.is_some())
-        .subnets(ipv6.map(subnet))
+        .subnets(spec.ipv4_subnet.as_deref().into_iter().chain(ipv6).map(subnet))
         .options(mtu.map(|mtu| ("mtu", mtu.to_string())))
         .build();
     match Api::call(api.client.networks().create(&options)).await {

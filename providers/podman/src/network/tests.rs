@@ -28,7 +28,7 @@ fn refused(status: u16, message: &str) -> (&'static str, Reply) {
 /// The outcome, the requests to create, and the quirks.
 async fn run(mock: Mock, uplink: Uplink) -> (Result<Network>, Vec<Value>, Vec<String>) {
     let ipv6_subnets = vec!["fc00:1::/64".into(), "fc00:2::/64".into()];
-    let spec = NetworkSpec { name: "kind".into(), ipv6_subnets };
+    let spec = NetworkSpec { name: "kind".into(), ipv6_subnets, ipv4_subnet: None };
     let (provider, heard) = (mock.provider(), Heard::default());
     let outcome = ensure(provider.api().await.unwrap(), &spec, uplink, &heard.call().events).await;
     (outcome, mock.requests("create").into_iter().map(|r| r.body).collect(), heard.quirks())

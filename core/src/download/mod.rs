@@ -1,5 +1,7 @@
 //! Files from web servers.
 
+pub(crate) mod background;
+
 use std::fmt;
 use std::fs::File;
 use std::net::IpAddr;
@@ -13,24 +15,24 @@ use ureq::Body;
 use ureq::http::{Response, Uri};
 use ureq::tls::{RootCerts, TlsConfig};
 
-use super::background::{self, Watched};
+use self::background::Watched;
 use crate::error::Context;
 use crate::{Error, Reporter, Result};
 
 /// A server tarball has about 400 MB.
 const MAX_FILE_BYTES: u64 = 4 << 30;
-const MAX_TEXT_BYTES: u64 = 1 << 20;
+const MAX_TEXT_BYTES: u64 = 8 << 20;
 const SILENCE_LIMIT: Duration = Duration::from_secs(60);
 const OVERALL_LIMIT: Duration = Duration::from_secs(2 * 3600);
 const NETWORK_HINT: &str = "check the address and any HTTPS_PROXY setting, then try again";
 
 /// An HTTP or HTTPS address. It displays without its user and query, which may be secrets.
 #[derive(Debug, Clone, PartialEq)]
-pub(super) struct Url(Uri);
+pub(crate) struct Url(Uri);
 
 /// What to make of a file that has no checksum beside it.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Checksum {
+pub(crate) enum Checksum {
     Required,
     IfPublished,
 }
@@ -57,7 +59,7 @@ impl fmt::Display for Url {
 
 impl Url {
     /// The address of a file below this directory.
-    pub(super) fn join(&self, path: &str) -> Result<Self> {
+    pub(crate) fn join(&self, path: &str) -> Result<Self> {
         self.extended(&format!("/{path}"))
     }
 
@@ -67,14 +69,14 @@ impl Url {
         format!("{}{suffix}{query}", address.trim_end_matches('/')).parse()
     }
 
-    pub(super) fn is_loopback(&self) -> bool {
+    pub(crate) fn is_loopback(&self) -> bool {
         let host = self.0.host().unwrap_or_default().trim_matches(['[', ']']);
         host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
     }
 
     /// Asks for it, and accepts any status. This blocks.
     #[expect(deprecated, reason = "the provider that replaces ring needs a C toolchain and CMake")]
-    pub(super) fn get(&self, headers: &[(&str, &str)]) -> Result<Response<Body>> {
+    pub(crate) fn get(&self, headers: &[(&str, &str)]) -> Result<Response<Body>> {
         let tls = TlsConfig::builder()
             .root_certs(RootCerts::PlatformVerifier)
             .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
@@ -93,7 +95,7 @@ impl Url {
     }
 
     /// The text of a successful response. This blocks.
-    pub(super) fn text_of(&self, response: Response<Body>) -> Result<String> {
+    pub(crate) fn text_of(&self, response: Response<Body>) -> Result<String> {
         let body = self.body_of(response)?.into_with_config().limit(MAX_TEXT_BYTES);
         body.lossy_utf8(true).read_to_string().map_err(|error| self.failed(error))
     }
@@ -110,7 +112,7 @@ impl Url {
     }
 
     /// A small file, if it is there.
-    pub(super) async fn text(&self) -> Result<Option<String>> {
+    pub(crate) async fn text(&self) -> Result<Option<String>> {
         let url = self.clone();
         background::run(move |_| match url.get(&[])? {
             // Object stores answer 403 for what they lack.
@@ -136,7 +138,7 @@ impl Url {
     }
 
     /// Saves it at `path`, and checks it.
-    pub(super) async fn download(
+    pub(crate) async fn download(
         &self,
         path: &Path,
         checksum: Checksum,

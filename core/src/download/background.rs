@@ -11,10 +11,10 @@ use crate::{Error, Event, Reporter, Result};
 const PROGRESS_BYTES: u64 = 1 << 20;
 
 /// Tells a thread whether anyone still waits for it.
-pub(super) struct Wanted(Weak<()>);
+pub(crate) struct Wanted(Weak<()>);
 
 /// Runs `work` on a thread of its own. A blocking task would hold up the runtime's end.
-pub(super) async fn run<T: Send + 'static>(
+pub(crate) async fn run<T: Send + 'static>(
     work: impl FnOnce(Wanted) -> T + Send + 'static,
 ) -> Result<T> {
     let waiting = Arc::new(());
@@ -25,7 +25,7 @@ pub(super) async fn run<T: Send + 'static>(
 }
 
 /// Streams what `produce` writes into `consume`, and reports the fault of the one that failed first.
-pub(super) async fn stream<T>(
+pub(crate) async fn stream<T>(
     produce: impl FnOnce(PipeWriter) -> io::Result<()> + Send + 'static,
     consume: impl AsyncFnOnce(Input) -> Result<T>,
 ) -> Result<T> {
@@ -38,7 +38,7 @@ pub(super) async fn stream<T>(
 }
 
 /// A reader that reports its progress, and fails once its work is no longer wanted.
-pub(super) struct Watched<R> {
+pub(crate) struct Watched<R> {
     inner: R,
     done: u64,
     total: Option<u64>,
@@ -47,7 +47,7 @@ pub(super) struct Watched<R> {
 }
 
 impl<R> Watched<R> {
-    pub(super) fn new(inner: R, total: Option<u64>, wanted: Wanted, reporter: Reporter) -> Self {
+    pub(crate) fn new(inner: R, total: Option<u64>, wanted: Wanted, reporter: Reporter) -> Self {
         Self { inner, done: 0, total, wanted, reporter }
     }
 }
@@ -68,7 +68,7 @@ impl<R: Read> Read for Watched<R> {
 }
 
 /// Copies all of `from` to `to`, and returns its digest in hexadecimal.
-pub(super) fn copy_and_digest(
+pub(crate) fn copy_and_digest(
     mut from: impl Read,
     mut to: impl io::Write,
     algorithm: &'static ring::digest::Algorithm,
@@ -91,7 +91,7 @@ pub(super) fn copy_and_digest(
 }
 
 /// Reads a stream that may or may not be gzipped.
-pub(super) fn decompressed<'a>(from: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
+pub(crate) fn decompressed<'a>(from: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
     use io::BufRead;
     let mut from = io::BufReader::with_capacity(128 * 1024, from);
     Ok(if from.fill_buf()?.starts_with(&[0x1f, 0x8b]) {

@@ -1,0 +1,205 @@
+use std::time::Duration;
+
+use clap::Args;
+use rekind_core::config::{Config, Overrides};
+use rekind_core::{CreateOptions, Engine, Error, Result, Snapshot};
+use tracing::Instrument;
+
+use crate::app::App;
+use crate::args::{AutostartFlag, ConfigFlags, KubeconfigFlag, duration, flag_or_variable};
+use crate::background::ensure_cloud_provider;
+
+#[derive(Args)]
+pub(crate) struct CreateCluster {
+    #[command(flatten)]
+    config: ConfigFlags,
+
+    #[command(flatten)]
+    making: MakingFlags,
+
+    /// Serve LoadBalancer Services, Gateways and Ingresses for as long as the cluster runs
+    #[arg(long)]
+    cloud_provider: bool,
+
+    /// Run a registry that you push to and pods pull from as localhost:PORT [default port: 5001]
+    #[arg(long, value_name = "PORT", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    registry: Option<String>,
+
+    /// Pull from this registry, such as docker.io, through a cache that outlives clusters; can be repeated
+    #[arg(long = "registry-cache", value_name = "HOST", value_delimiter = ',')]
+    registry_caches: Vec<String>,
+
+    /// The image of the registry and of caches [env: REKIND_REGISTRY_IMAGE]
+    #[arg(long, value_name = "IMAGE")]
+    registry_image: Option<String>,
+
+    /// Have every node trust the certificates in this PEM file; can be repeated
+    #[arg(long = "ca-certificate", value_name = "FILE", value_hint = clap::ValueHint::FilePath)]
+    ca_certificates: Vec<String>,
+
+    /// Publish ports as `create port` does; can be repeated
+    #[arg(long = "port", value_name = "MAPPING")]
+    ports: Vec<String>,
+
+    /// Put the nodes on a network with this IPv4 subnet
+    #[arg(long, value_name = "CIDR")]
+    subnet: Option<String>,
+
+    /// Bring back the cluster of this snapshot
+    #[arg(long, value_name = "SNAPSHOT")]
+    #[arg(conflicts_with_all = [
+        "image", "kubernetes_version", "control_planes", "workers", "cpus", "memory", "devices", "subnet",
+        "cloud_provider", "registry", "registry_caches", "ca_certificates", "ports", "user_namespaces",
+    ])]
+    from_snapshot: Option<String>,
+
+    #[command(flatten)]
+    autostart: AutostartFlag,
+
+    /// Show where the time went
+    #[arg(long)]
+    pub timings: bool,
+}
+
+/// What making a cluster and adding a node have in common.
+#[derive(Args)]
+pub(super) struct MakingFlags {
+    /// Use the pinned image of this Kubernetes, such as 1.34
+    #[arg(long, value_name = "VERSION")]
+    pub kubernetes_version: Option<String>,
+
+    #[command(flatten)]
+    kubeconfig: KubeconfigFlag,
+
+    /// Keep the new nodes if it fails, for debugging
+    #[arg(long)]
+    retain: bool,
+
+    /// Wait at most this long for the nodes and DNS to be ready, such as 90s or 5m
+    #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = duration::parse)]
+    wait: Duration,
+
+    /// Go on even if a check of the machine says that the cluster cannot run
+    #[arg(long)]
+    skip_checks: bool,
+}
+
+impl MakingFlags {
+    pub(super) fn options(&self) -> Result<CreateOptions> {
+        let mut options = CreateOptions::new(self.kubeconfig.locate()?);
+        options.retain = self.retain;
+        options.skip_checks = self.skip_checks;
+        options.wait = Some(self.wait).filter(|wait| !wait.is_zero());
+        Ok(options)
+    }
+}
+
+impl CreateCluster {
+    pub(super) async fn run(self, app: &App) -> Result<()> {
+        let config = app.interrupt.cancels(self.config.load_with(app, self.overrides())).await?;
+        let snapshot = self.snapshot(&config)?;
+        let name = snapshot.as_ref().map_or(config.name(), Snapshot::cluster);
+        let options = self.making.options()?;
+        let autostart = self.autostart.prepare(name)?;
+        let choose = choose_engine(app, name).instrument(tracing::info_span!("choose engine"));
+        let mut engine = app.interrupt.cancels(choose).await?;
+
+        app.terminal.say(format_args!("Creating cluster {name:?} ..."));
+        match &snapshot {
+            None => engine.create_cluster(&config, &options, app.interrupt.received()).await?,
+            Some(snapshot) => {
+                if engine.name() != snapshot.provider() && !app.providers.is_chosen() {
+                    engine = app.providers.engine_named(snapshot.provider()).await?;
+                }
+                engine.restore_cluster(snapshot, &options, app.interrupt.received()).await?;
+            }
+        }
+        if (snapshot.is_some() || config.has_cloud_provider())
+            && let Some(cluster) = engine.cluster(name).await?
+        {
+            ensure_cloud_provider(app, &cluster).await?;
+        }
+        if let Some(autostart) = autostart {
+            autostart.install(app, engine.name())?;
+        }
+        if let Some(port) = config.registry_port() {
+            app.terminal
+                .say(format_args!("Push images to localhost:{port}, which speaks plain HTTP"));
+        }
+
+        let context = format!("kind-{name}");
+        let path = self.making.kubeconfig.given().map(|path| shell_word(&path.to_string_lossy()));
+        let flag = path.map(|path| format!(" --kubeconfig {path}")).unwrap_or_default();
+        app.terminal.say(format_args!(
+            "Set kubectl context to {context:?}\n\
+             You can now use your cluster with:\n\n\
+             kubectl cluster-info --context {context}{flag}"
+        ));
+        Ok(())
+    }
+
+    fn overrides(&self) -> Overrides {
+        let mut overrides = Overrides::default();
+        overrides.kubernetes_version.clone_from(&self.making.kubernetes_version);
+        overrides.cloud_provider = self.cloud_provider;
+        overrides.registry.clone_from(&self.registry);
+        overrides.registry_caches.clone_from(&self.registry_caches);
+        overrides.registry_image = flag_or_variable(&self.registry_image, "REKIND_REGISTRY_IMAGE");
+        overrides.ca_certificates.clone_from(&self.ca_certificates);
+        overrides.ports.clone_from(&self.ports);
+        overrides.subnet.clone_from(&self.subnet);
+        overrides.from_snapshot.clone_from(&self.from_snapshot);
+        overrides
+    }
+
+    fn snapshot(&self, config: &Config) -> Result<Option<Snapshot>> {
+        let Some(snapshot) = config.snapshot().map(Snapshot::open).transpose()? else {
+            return Ok(None);
+        };
+        let (asked, own) = (config.name(), snapshot.cluster());
+        if asked != own && (asked != "kind" || self.config.has_name()) {
+            return Err(Error::new(format!(
+                "the snapshot is of cluster {own:?}, and cannot become {asked:?}"
+            ))
+            .with_hint(format!(
+                "give --name {own}: its certificates and its nodes have that name"
+            )));
+        }
+        Ok(Some(snapshot))
+    }
+}
+
+/// A namesake on another engine counts too, since the two would share their kubeconfig entries.
+async fn choose_engine(app: &App, name: &str) -> Result<Engine> {
+    let program = app.program.name();
+    app.providers.settle(name).await?;
+    match tokio::try_join!(app.providers.engine(), app.providers.cluster(name))? {
+        (engine, None) => Ok(engine),
+        (_, Some(cluster)) => {
+            let holder = cluster.engine().name();
+            Err(Error::new(format!("node(s) already exist for a cluster with the name {name:?}")).with_hint(format!(
+                "it is on {holder}: choose another --name, or run `{program} delete cluster --name {name}`"
+            )))
+        }
+    }
+}
+
+/// `text` as it must be typed in a POSIX shell.
+fn shell_word(text: &str) -> String {
+    if text.chars().all(|c| c.is_ascii_alphanumeric() || "_@%+=:,./-".contains(c)) {
+        text.into()
+    } else {
+        format!("'{}'", text.replace('\'', r"'\''"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::shell_word;
+
+    #[test]
+    fn a_path_is_quoted_only_where_a_shell_would_misread_it() {
+        assert_eq!(shell_word("/tmp/ci-1/kube.yaml"), "/tmp/ci-1/kube.yaml");
+        assert_eq!(shell_word("Ann's $files"), r"'Ann'\''s $files'");
+    }
+}

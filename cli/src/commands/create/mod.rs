@@ -1,0 +1,71 @@
+mod cluster;
+mod node;
+
+use clap::Subcommand;
+use rekind_core::{Forward, Result};
+
+use crate::app::App;
+use crate::args::NameFlag;
+
+#[derive(Subcommand)]
+pub(crate) enum Create {
+    /// Create a Kubernetes cluster whose nodes are containers
+    Cluster(Box<cluster::CreateCluster>),
+    /// Add a node to a cluster that runs
+    Node(node::CreateNode),
+    /// Publish ports of a node on the host
+    Port {
+        /// [ADDRESS:]HOST[-LAST][:NODE[-LAST]][/udp], such as 8080:30080; on loopback by default
+        #[arg(value_name = "MAPPING", required = true)]
+        mappings: Vec<String>,
+        /// The node that they lead to [default: the first control plane]
+        #[arg(long)]
+        node: Option<String>,
+        #[command(flatten)]
+        name: NameFlag,
+    },
+    /// Save a cluster with all that is in it, for `create cluster --from-snapshot`
+    Snapshot {
+        /// The snapshot's name [default: the cluster's]
+        snapshot: Option<String>,
+        #[command(flatten)]
+        name: NameFlag,
+    },
+}
+
+impl Create {
+    pub(crate) fn wants_timings(&self) -> bool {
+        matches!(self, Self::Cluster(command) if command.timings)
+    }
+
+    pub(crate) async fn run(self, app: &App) -> Result<()> {
+        let (noun, outcome) = match self {
+            Self::Cluster(command) => ("cluster", command.run(app).await),
+            Self::Node(command) => ("node", command.run(app).await),
+            Self::Port { mappings, node, name } => {
+                ("port", app.interrupt.cancels(ports(app, &name.get(), &mappings, node)).await)
+            }
+            Self::Snapshot { snapshot: given, name } => {
+                ("snapshot", app.interrupt.cancels(snapshot(app, &name.get(), given)).await)
+            }
+        };
+        outcome.map_err(|error| error.context(format!("failed to create {noun}")))
+    }
+}
+
+async fn ports(app: &App, name: &str, mappings: &[String], node: Option<String>) -> Result<()> {
+    let forwards = mappings.iter().map(|text| text.parse()).collect::<Result<Vec<Forward>>>()?;
+    let cluster = app.named(name).await?;
+    for forward in forwards {
+        cluster.create_port(&forward, node.as_deref()).await?;
+        app.terminal.say(format_args!("Published {forward}"));
+    }
+    Ok(())
+}
+
+async fn snapshot(app: &App, name: &str, snapshot: Option<String>) -> Result<()> {
+    let snapshot = snapshot.as_deref().unwrap_or(name);
+    let path = app.named(name).await?.create_snapshot(snapshot).await?;
+    app.terminal.say(format_args!("Saved snapshot {snapshot:?} in {}", path.display()));
+    Ok(())
+}

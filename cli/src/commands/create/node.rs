@@ -1,0 +1,54 @@
+use clap::{Args, ValueEnum};
+use rekind_core::config::Overrides;
+use rekind_core::{NodeRole, Result};
+
+use super::cluster::MakingFlags;
+use crate::app::App;
+use crate::args::{NameFlag, NodeFlags};
+
+#[derive(Args)]
+pub(crate) struct CreateNode {
+    #[command(flatten)]
+    name: NameFlag,
+
+    /// What it is to be
+    #[arg(long, default_value = "worker")]
+    role: Role,
+
+    /// Add this many, one after another
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..))]
+    count: u8,
+
+    #[command(flatten)]
+    node: NodeFlags,
+
+    #[command(flatten)]
+    making: MakingFlags,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Role {
+    Worker,
+    ControlPlane,
+}
+
+impl CreateNode {
+    pub(super) async fn run(self, app: &App) -> Result<()> {
+        let role = match self.role {
+            Role::Worker => NodeRole::Worker,
+            Role::ControlPlane => NodeRole::ControlPlane,
+        };
+        let mut overrides = Overrides::default();
+        self.node.apply(&mut overrides);
+        overrides.kubernetes_version.clone_from(&self.making.kubernetes_version);
+        let options = self.making.options()?;
+        let cluster = app.interrupt.cancels(app.named(&self.name.get())).await?;
+        for _ in 0..self.count {
+            app.terminal.say(format_args!("Adding a node to cluster {:?} ...", cluster.name()));
+            let name =
+                cluster.create_node(role, &overrides, &options, app.interrupt.received()).await?;
+            app.terminal.say(format_args!("Added node {name:?}"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,52 @@
+//! Nodes: where proxies find them, and what one with `--cloud-provider=external` waits for.
+
+use std::net::IpAddr;
+
+use serde_json::{Value, json};
+
+use super::kinds::NODE;
+use super::pass::Pass;
+use super::world::{Object, World};
+use crate::json::Json;
+
+const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
+
+pub(super) fn address(node: &Object, ipv6: bool) -> Option<IpAddr> {
+    let internal =
+        node["status"]["addresses"].items().iter().filter(|it| it["type"] == "InternalIP");
+    internal
+        .filter_map(|it| it["address"].text().parse().ok())
+        .find(|it: &IpAddr| it.is_ipv6() == ipv6)
+}
+
+/// Those that are `preferred`, or all if none is.
+pub(super) fn preferring(world: &World, preferred: impl Fn(&Object) -> bool) -> Vec<&Object> {
+    let chosen: Vec<_> = world.all(&NODE).filter(|node| preferred(node)).collect();
+    if chosen.is_empty() { world.all(&NODE).collect() } else { chosen }
+}
+
+pub(super) fn is_ready(node: &Object) -> bool {
+    let mut conditions = node["status"]["conditions"].items().iter();
+    conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
+}
+
+pub(super) fn initialize(world: &World, pass: &mut Pass) {
+    for node in world.all(&NODE) {
+        let (waits, taints): (Vec<_>, Vec<_>) =
+            node["spec"]["taints"].items().iter().partition(|taint| taint["key"] == UNINITIALIZED);
+        let Some(given) = node.annotation("alpha.kubernetes.io/provided-node-ip") else { continue };
+        if waits.is_empty() {
+            continue;
+        }
+        let internal = given.split(',').map(|ip| json!({ "type": "InternalIP", "address": ip }));
+        let addresses: Value =
+            internal.chain([json!({ "type": "Hostname", "address": node.name })]).collect();
+        if !pass.set_status(node, json!({ "addresses": addresses })) {
+            let labels = json!({ "node.kubernetes.io/instance-type": "kind-node" });
+            pass.patch(
+                node,
+                json!({ "metadata": { "labels": labels }, "spec": { "taints": taints } }),
+            );
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! Keeping a cluster's containers in step with its members, and taking a member out.
+
+use futures_util::future::try_join_all;
+
+use super::{Cluster, Node, NodeRole};
+use crate::config::{Config, Record};
+use crate::json::Json;
+use crate::node::{Member, RECORD, archive};
+use crate::plan::{Wiring, load_balancer};
+use crate::{Error, Result, Step};
+
+impl Cluster {
+    /// Its config, with the nodes that it has now.
+    pub(crate) async fn record(&self) -> Result<Config> {
+        let source = self.running_control_plane()?;
+        let read = self.engine.command(&source.name, ["cat", RECORD]).finish().await?;
+        if read.code != 0 {
+            let maker = if source.is_ours() { "an earlier rekind" } else { "kind" };
+            return Err(Error::new(format!(
+                "cluster {:?} has no record of its config: {maker} made it",
+                self.name
+            ))
+            .with_hint("make it anew with `rekind create cluster`"));
+        }
+        let mut config = Record::parse(&read.output)?.into_config()?;
+        config.nodes.retain(|recorded| self.nodes.iter().any(|node| node.name == recorded.name));
+        config.settings.keeps_load_balancer =
+            self.nodes_with(NodeRole::LoadBalancer).next().is_some();
+        Ok(config)
+    }
+
+    /// A control plane that runs, for what needs the API.
+    pub(crate) fn steward(&self) -> Result<Member<'_>> {
+        Ok(Member::new(&self.engine, &self.running_control_plane()?.name))
+    }
+
+    /// One that is stopped would miss a change, or be missing from a snapshot.
+    pub(crate) fn check_all_running(&self) -> Result<()> {
+        self.nodes
+            .iter()
+            .find(|node| !node.running)
+            .map_or(Ok(()), |node| Err(self.stopped(&node.name)))
+    }
+
+    /// Tells every node of the others. `new` is one that has just joined, with its MTU.
+    pub(crate) async fn rewire(&self, config: &Config, new: Option<(&str, u32)>) -> Result<()> {
+        let registered = self.steward()?.nodes().await?;
+        let wiring = Wiring { config, containers: &self.nodes, registered: &registered };
+        let rewired = self.kubernetes_nodes().map(async |node| {
+            let mtu = new.filter(|(name, _)| *name == node.name).map(|(_, mtu)| mtu);
+            Member::new(&self.engine, &node.name).rewire(&wiring.files(node, mtu)?).await
+        });
+        try_join_all(rewired).await.map(drop)
+    }
+
+    /// Gives the load balancer, if there is one, the control planes.
+    pub(crate) async fn rebalance(&self, config: &Config) -> Result<()> {
+        let Some(balancer) = self.nodes_with(NodeRole::LoadBalancer).next() else { return Ok(()) };
+        let wiring = Wiring { config, containers: &self.nodes, registered: &Default::default() };
+        let update = self.engine.command(&balancer.name, ["/bin/sh", "-c", load_balancer::UPDATE]);
+        update.input(archive(&wiring.load_balancer_files())?).run().await.map(drop)
+    }
+
+    /// Drains a node, takes it out of etcd and the load balancer, and removes it. Returns its name
+    /// in full. With `force` its pods are not evicted first.
+    pub async fn delete_node(&self, name: &str, force: bool) -> Result<String> {
+        let (_turn, cluster) = self.take_turn().await?;
+        let node = cluster.node(name)?;
+        let mut rest = cluster.clone();
+        rest.nodes.retain(|other| other.name != node.name);
+        if rest.nodes_with(NodeRole::ControlPlane).next().is_none() {
+            return Err(Error::new(format!(
+                "{} is the only control plane, and the cluster would be lost",
+                node.name
+            ))
+            .with_hint(
+                "first run `rekind create node --role control-plane`, or delete the cluster",
+            ));
+        }
+        rest.check_all_running()?;
+        let (config, steward) = (rest.record().await?, rest.steward()?);
+        let registered = steward.nodes().await?;
+        let wiring = Wiring { config: &config, containers: &[], registered: &registered };
+        let known_as = wiring.registration_of(node).map(|object| object["metadata"]["name"].text());
+
+        let reporter = self.engine.reporter();
+        let step = |doing: &str| Step::Other(format!("{doing} {}", node.name));
+        if let Some(known_as) = known_as.filter(|_| node.running && !force) {
+            let drained = reporter.step(step("Draining"), steward.ask("drain", &[known_as])).await;
+            drained.map_err(|error| error.with_hint("see to those pods, or give --force"))?;
+        }
+        if node.role == NodeRole::ControlPlane {
+            reporter.step(step("Taking out of etcd"), cluster.retire(node, &rest, &config)).await?;
+        }
+        let remove = async {
+            self.engine.remove(&node.name).await?;
+            steward.ask("forget", &[known_as.unwrap_or(&node.name)]).await?;
+            for forward in rest.unpublish(|_, target| target == node.name).await? {
+                reporter.note(format!("Deleted the port {forward}, which led to it"));
+            }
+            rest.rewire(&config, None).await
+        };
+        reporter.step(step("Removing"), remove).await.map(|()| node.name.clone())
+    }
+
+    /// Clients are led away from a control plane before its etcd goes. If that fails, it is put back.
+    pub(crate) async fn retire(&self, node: &Node, rest: &Self, config: &Config) -> Result<()> {
+        let leaver = Member::new(&self.engine, &node.name);
+        let mut addresses = node.addresses();
+        if addresses.is_empty() {
+            let networks = self.engine.inspect(&node.name).await?.networks;
+            addresses.extend(networks.iter().flat_map(crate::plan::addresses::of));
+        }
+        let addresses: Vec<_> = addresses.iter().map(ToString::to_string).collect();
+        if addresses.is_empty() {
+            return Err(self.stopped(&node.name));
+        }
+        rest.rebalance(config).await?;
+        if node.running {
+            leaver.ask("step_down", &[]).await.unwrap_or_else(|error| tracing::debug!("{error}"));
+        }
+        let expelled = rest
+            .steward()?
+            .ask("expel", &Vec::from_iter(addresses.iter().map(String::as_str)))
+            .await;
+        if expelled.is_err() && node.running {
+            tokio::try_join!(leaver.ask("resume", &[]), self.rebalance(config))?;
+        }
+        expelled
+            .map_err(|error| error.with_hint(format!("see `rekind doctor --name {}`", self.name)))
+    }
+}

@@ -1,0 +1,41 @@
+//! The config of a node that is added to a cluster.
+
+use super::field::Field;
+use super::findings::Findings;
+use super::nodes::node_name;
+use super::settings::listed;
+use super::{Config, NodeConfig, Overrides, Role, names, releases, resources};
+use crate::{Reporter, Result};
+
+impl Config {
+    /// A node like the last of its role, with the first name that is not `taken`. Labels, ports
+    /// and patches single a node out, so it has none.
+    pub(crate) fn another_node(
+        &self,
+        role: Role,
+        overrides: &Overrides,
+        taken: impl Fn(&str) -> bool,
+    ) -> Result<NodeConfig> {
+        let silent = Reporter::default();
+        let findings = Findings::new("", &silent);
+        let blank = Field::absent(&findings);
+        let given = |text| blank.clone().overridden_by(Option::as_deref(text));
+        let sibling = self.nodes.iter().rfind(|node| node.role == role);
+        let model = sibling.or(self.nodes.first());
+        let image = names::image(&given(&overrides.image))
+            .or(releases::image(&given(&overrides.kubernetes_version)))
+            .or(model.map(|node| &*node.image));
+        let devices = listed(&blank, &overrides.devices);
+        let own = resources::read(&given(&overrides.cpus), &given(&overrides.memory), &devices);
+        let name = (1..).map(|number| node_name(&self.name, role, number)).find(|it| !taken(it));
+        let node = NodeConfig {
+            mounts: sibling.map(|node| node.mounts.clone()).unwrap_or_default(),
+            resources: own.over(&self.settings.resources),
+            ..NodeConfig::plain(name.unwrap_or_default(), role, image.unwrap_or_default())
+        };
+        resources::check(&blank, &node);
+        let nodes = [&self.nodes[..], std::slice::from_ref(&node)].concat();
+        names::check_cluster_name(&blank, &Self { nodes, ..self.clone() });
+        findings.verdict().map(|()| node)
+    }
+}

@@ -1,0 +1,286 @@
+//! Ports that are published after a cluster is made. An engine cannot add one to a container, so
+//! each mapping has a proxy.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+
+use futures_util::future::try_join_all;
+use rekind_plugin_api::message::{ContainerDetails, Port, Protocol};
+use serde::Serialize;
+
+use crate::cluster::Companion;
+use crate::host_ports::HostPorts;
+use crate::plan::addresses;
+use crate::proxy::streams::{self, Clients};
+use crate::proxy::{Door, Proxies, Proxy, envoy};
+use crate::{Cluster, Error, Result};
+
+const PURPOSE: &str = "port";
+/// An engine may start a process for each.
+const MOST_PORTS: usize = 256;
+
+/// Host ports, and the ports of a node that they lead to.
+///
+/// It is written `[ADDRESS:]HOST[-LAST][:NODE[-LAST]][/udp]`, and is on loopback by default.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Forward {
+    address: IpAddr,
+    host: RangeInclusive<u16>,
+    node: RangeInclusive<u16>,
+    protocol: Protocol,
+}
+
+/// A host port that leads to a node.
+#[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct PublishedPort {
+    /// The host's address. `None` is all of them.
+    pub listen_address: Option<IpAddr>,
+    /// The host's port.
+    pub host_port: u16,
+    /// `tcp`, `udp` or `sctp`.
+    pub protocol: &'static str,
+    /// The container that it leads to.
+    pub node: String,
+    /// The port there.
+    pub container_port: u16,
+    /// Whether it was added later, and so can be deleted.
+    pub added: bool,
+}
+
+impl FromStr for Forward {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let refuse = |why: &str| {
+            Error::new(format!(
+                "{:?} is no port mapping: {why}",
+                text.chars().take(80).collect::<String>()
+            ))
+            .with_hint("write 8080:30080, 8000-8009:30000-30009, 0.0.0.0:53:30053/udp or 30080")
+        };
+        let (ports, protocol) = match text.rsplit_once('/') {
+            None => (text, Protocol::Tcp),
+            Some((ports, name)) if name.eq_ignore_ascii_case("tcp") => (ports, Protocol::Tcp),
+            Some((ports, name)) if name.eq_ignore_ascii_case("udp") => (ports, Protocol::Udp),
+            Some(_) => return Err(refuse("the protocol is neither tcp nor udp")),
+        };
+        let mut parts = ports.rsplitn(3, ':');
+        let node = parts.next().unwrap_or_default();
+        let ranges = range(parts.next().unwrap_or(node)).zip(range(node));
+        let (host, node) =
+            ranges.ok_or_else(|| refuse("a port is not from 1 to 65535, or a range falls"))?;
+        let address = parts.next().map(|address| address.trim_matches(['[', ']']).parse());
+        let address = address.transpose().map_err(|_| refuse("the address is no IP address"))?;
+        if host.len() != node.len() {
+            return Err(refuse("its two ranges differ in length"));
+        }
+        if host.len() > MOST_PORTS {
+            return Err(refuse(&format!("it has more than {MOST_PORTS} ports")));
+        }
+        Ok(Self { address: address.unwrap_or(Ipv4Addr::LOCALHOST.into()), host, node, protocol })
+    }
+}
+
+fn range(text: &str) -> Option<RangeInclusive<u16>> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    Some(first.parse().ok()?..=last.parse().ok()?).filter(|it| *it.start() > 0 && !it.is_empty())
+}
+
+impl fmt::Display for Forward {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let rest = |it: &RangeInclusive<u16>| {
+            if it.len() > 1 { format!("-{}", it.end()) } else { String::new() }
+        };
+        let (first, protocol) =
+            (SocketAddr::new(self.address, *self.host.start()), self.protocol.as_str());
+        write!(
+            f,
+            "{first}{}:{}{}/{protocol}",
+            rest(&self.host),
+            self.node.start(),
+            rest(&self.node)
+        )
+    }
+}
+
+impl Forward {
+    fn pairs(&self) -> impl Iterator<Item = (u16, u16)> + use<> {
+        self.host.clone().zip(self.node.clone())
+    }
+
+    fn overlaps(&self, other: &Self) -> bool {
+        self.protocol == other.protocol && other.host.clone().any(|port| self.host.contains(&port))
+    }
+
+    pub(crate) fn check_is_free(&self, ports: &HostPorts) -> Result<()> {
+        self.host
+            .clone()
+            .try_for_each(|port| ports.check((self.address, port).into(), self.protocol))
+    }
+
+    /// The mapping and the node, which are both in its purpose.
+    pub(crate) fn of(companion: &Companion) -> Option<(Self, &str)> {
+        let (mapping, node) = companion.purpose().strip_prefix("port/")?.rsplit_once('/')?;
+        Some((mapping.parse().ok()?, node))
+    }
+
+    fn proxy(&self, node: &str, target: IpAddr) -> Proxy {
+        let mut proxy = Proxy { purpose: format!("{PURPOSE}/{self}/{node}"), ..Proxy::default() };
+        for (host, inside) in self.pairs() {
+            let name = host.to_string();
+            let listener = streams::listener(self.protocol, &name, &Clients::default());
+            let door = Door::new(host, self.protocol, self.protocol.as_str(), listener);
+            proxy.doors.push(Door { host: Some((self.address, host).into()), ..door });
+            proxy
+                .clusters
+                .insert(name.clone(), envoy::cluster(&name, &[(target, inside).into()], None));
+        }
+        proxy
+    }
+}
+
+impl Cluster {
+    /// Publishes ports of `node`, or else of the first control plane.
+    pub async fn create_port(&self, forward: &Forward, node: Option<&str>) -> Result<()> {
+        let (_turn, cluster) = self.take_turn().await?;
+        cluster.publish(forward, node).await
+    }
+
+    pub(crate) async fn publish(&self, forward: &Forward, node: Option<&str>) -> Result<()> {
+        let engine = self.engine();
+        let node = node.map_or_else(|| self.running_control_plane(), |name| self.node(name))?;
+        let (info, companions, details) = tokio::try_join!(
+            engine.info(),
+            engine.companions(self.name()),
+            engine.inspect(node.name())
+        )?;
+        let mut published = companions.iter().filter_map(Forward::of);
+        if let Some((other, _)) = published.find(|(other, _)| other.overlaps(forward)) {
+            return Err(Error::new(format!("{other} is published already")).with_hint(format!(
+                "choose other host ports, or run `rekind delete port {other}`"
+            )));
+        }
+        forward.check_is_free(&HostPorts::new(info.location))?;
+        let wants_ipv6 = self.record().await.is_ok_and(|config| config.is_ipv6_only());
+        let mut own = details.networks.iter().flat_map(addresses::of);
+        let target = own
+            .find(|address| address.is_ipv6() == wants_ipv6)
+            .ok_or_else(|| self.stopped(node.name()))?;
+
+        let (proxies, proxy) =
+            (Proxies::new(self, None, forward.address), forward.proxy(node.name(), target));
+        if let Err(error) = proxies.apply(&proxy).await {
+            engine.remove(&proxies.container_name(&proxy.purpose)).await?;
+            return Err(error);
+        }
+        Ok(())
+    }
+
+    /// Removes the mappings that have any of these host ports, whole, and returns them.
+    pub async fn delete_port(&self, ports: &Forward) -> Result<Vec<Forward>> {
+        let _turn = self.take_turn().await?;
+        let removed = self.unpublish(|forward, _| forward.overlaps(ports)).await?;
+        if removed.is_empty() {
+            return Err(Error::new(format!(
+                "no added port is {}/{}",
+                ports.host.start(),
+                ports.protocol.as_str()
+            ))
+            .with_hint(
+                "see `rekind get ports`; those of extraPortMappings go only with their node",
+            ));
+        }
+        Ok(removed)
+    }
+
+    pub(crate) async fn unpublish(
+        &self,
+        is_meant: impl Fn(&Forward, &str) -> bool,
+    ) -> Result<Vec<Forward>> {
+        let mut removed = Vec::new();
+        for companion in self.engine().companions(self.name()).await? {
+            if let Some((forward, _)) =
+                Forward::of(&companion).filter(|(it, node)| is_meant(it, node))
+            {
+                self.engine().remove(companion.name()).await?;
+                removed.push(forward);
+            }
+        }
+        Ok(removed)
+    }
+
+    /// Those that were added, and those of its containers that run, sorted by host port.
+    pub async fn ports(&self) -> Result<Vec<PublishedPort>> {
+        let engine = self.engine();
+        let inspected = try_join_all(self.nodes().iter().map(|node| engine.inspect(node.name())));
+        let (inspected, companions) = tokio::try_join!(inspected, engine.companions(self.name()))?;
+        let mut ports = Vec::new();
+        for (node, details) in self.nodes().iter().zip(inspected) {
+            ports.extend(PublishedPort::of(node.name(), &details));
+        }
+        for (forward, node) in companions.iter().filter_map(Forward::of) {
+            ports.extend(forward.pairs().map(|(host_port, container_port)| PublishedPort {
+                listen_address: Some(forward.address),
+                host_port,
+                protocol: forward.protocol.as_str(),
+                node: node.into(),
+                container_port,
+                added: true,
+            }));
+        }
+        ports.sort_by_key(|port| (port.host_port, port.protocol));
+        Ok(ports)
+    }
+}
+
+impl PublishedPort {
+    pub(crate) fn of(node: &str, details: &ContainerDetails) -> Vec<Self> {
+        let describe = |port: &Port| Self {
+            listen_address: port.host_address,
+            host_port: port.host_port,
+            protocol: port.protocol.as_str(),
+            node: node.into(),
+            container_port: port.container_port,
+            added: false,
+        };
+        details.ports.iter().map(describe).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn what_is_left_out_has_a_default() {
+        for (text, full) in [
+            ("30080", "127.0.0.1:30080:30080/tcp"),
+            ("80-81:30080-30081/UDP", "127.0.0.1:80-81:30080-30081/udp"),
+            ("[::1]:80:81", "[::1]:80:81/tcp"),
+        ] {
+            assert_eq!(text.parse::<Forward>().unwrap().to_string(), full);
+        }
+        for text in ["", "0", "65536", "2-1", "1-2:3", "1-257", "host:1:2", "1/sctp"] {
+            assert!(text.parse::<Forward>().is_err(), "{text}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(4000))]
+
+        #[test]
+        fn what_is_read_is_written_so_that_it_reads_the_same(
+            text in r"(\[::1\]:|0\.0\.0\.0:|\PC{0,3})?[0-9]{1,5}(-[0-9]{1,2})?(:[0-9]{1,5})?(/udp|\PC)?"
+        ) {
+            if let Ok(forward) = text.parse::<Forward>() {
+                prop_assert_eq!(forward.to_string().parse::<Forward>().unwrap(), forward);
+            }
+        }
+    }
+}

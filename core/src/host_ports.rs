@@ -1,0 +1,78 @@
+//! Host ports that rekind chooses.
+
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, SocketAddr, TcpListener, UdpSocket};
+
+use rekind_plugin_api::message::{Location, Protocol};
+
+use crate::config::{HostPort, PortMapping};
+use crate::{Error, Result};
+
+/// Holds the ports that it has chosen until it is dropped, so that none is chosen twice.
+pub(crate) struct HostPorts {
+    location: Location,
+    tcp: Vec<TcpListener>,
+    udp: Vec<UdpSocket>,
+}
+
+impl HostPorts {
+    pub(crate) fn new(location: Location) -> Self {
+        Self { location, tcp: Vec::new(), udp: Vec::new() }
+    }
+
+    /// The port to ask the engine for. 0 leaves the choice to it.
+    pub(crate) fn choose(&mut self, mapping: &PortMapping) -> Result<u16> {
+        match mapping.host_port {
+            HostPort::Fixed(port) => Ok(port),
+            HostPort::Engine => Ok(0),
+            HostPort::Free => self.prefer(mapping.listen_address, mapping.protocol, []),
+        }
+    }
+
+    /// The first of `wishes` that can be had, or else any free port.
+    pub(crate) fn prefer(
+        &mut self,
+        address: IpAddr,
+        protocol: Protocol,
+        wishes: impl IntoIterator<Item = u16>,
+    ) -> Result<u16> {
+        // What is free here says nothing about another machine.
+        if self.location == Location::Remote {
+            return Ok(0);
+        }
+        let mut reserve = |port| self.reserve(SocketAddr::new(address, port), protocol);
+        let granted = wishes.into_iter().find_map(|port| reserve(port).ok());
+        granted.map_or_else(|| reserve(0), Ok).map_err(|error| {
+            let hint = match error.kind() {
+                ErrorKind::AddrNotAvailable => "give one of this machine's addresses",
+                _ => "give a port number in the config",
+            };
+            Error::from(error).context(format!("no free port on {address}")).with_hint(hint)
+        })
+    }
+
+    /// Fails if the engine is certain to.
+    pub(crate) fn check(&self, address: SocketAddr, protocol: Protocol) -> Result<()> {
+        match Self::new(self.location).reserve(address, protocol).map_err(|error| error.kind()) {
+            _ if self.location == Location::Remote => Ok(()),
+            Err(ErrorKind::AddrInUse) => Err(Error::new(format!("{address} is already in use"))
+                .with_hint(format!(
+                    "choose another port, or stop what `ss -ltunp sport = :{}` shows",
+                    address.port()
+                ))),
+            Err(ErrorKind::AddrNotAvailable) => {
+                Err(Error::new(format!("this machine has no address {}", address.ip()))
+                    .with_hint("leave the address out, for loopback"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn reserve(&mut self, address: SocketAddr, protocol: Protocol) -> io::Result<u16> {
+        let bound = match protocol {
+            Protocol::Udp => self.udp.push_mut(UdpSocket::bind(address)?).local_addr(),
+            _ => self.tcp.push_mut(TcpListener::bind(address)?).local_addr(),
+        };
+        Ok(bound?.port())
+    }
+}

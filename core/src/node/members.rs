@@ -1,0 +1,56 @@
+//! The host's side of `scripts/members`.
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::script::run;
+use super::{Files, LONGEST_BRING_UP, NodeFile, archive, unpack};
+use crate::engine::Command;
+use crate::error::Context;
+use crate::{Engine, Result};
+
+const SCRIPT: &str = include_str!("scripts/members");
+
+/// A node of a cluster whose members change. What needs the API must be asked of a control plane.
+pub(crate) struct Member<'a> {
+    engine: &'a Engine,
+    node: &'a str,
+}
+
+impl<'a> Member<'a> {
+    pub(crate) fn new(engine: &'a Engine, node: &'a str) -> Self {
+        Self { engine, node }
+    }
+
+    /// The API's list of Nodes.
+    pub(crate) async fn nodes(&self) -> Result<Value> {
+        let list = run(self.command("nodes", &[]), self.node).await?;
+        serde_json::from_slice(&list).context("cannot read the list of nodes")
+    }
+
+    /// Makes `token` valid for joining. Returns the cluster's subnets, and those of `keys` that exist.
+    pub(crate) async fn invite(&self, token: &str, keys: &[String]) -> Result<Files> {
+        let keys: Vec<_> = keys.iter().map(String::as_str).collect();
+        unpack(&run(self.command("invite", &keys).input(token), self.node).await?)
+    }
+
+    pub(crate) async fn rewire(&self, files: &[NodeFile]) -> Result<()> {
+        run(self.command("rewire", &[]).input(archive(files)?), self.node).await.map(drop)
+    }
+
+    /// Says whether they were Ready in time.
+    pub(crate) async fn await_ready(&self, limit: Duration, nodes: &str) -> bool {
+        self.ask("await_ready", &[&format!("{}ms", limit.as_millis()), nodes]).await.is_ok()
+    }
+
+    /// Runs a verb that has nothing to say.
+    pub(crate) async fn ask(&self, verb: &str, arguments: &[&str]) -> Result<()> {
+        run(self.command(verb, arguments), self.node).await.map(drop)
+    }
+
+    fn command(&self, verb: &str, arguments: &[&str]) -> Command<'_> {
+        let words = [&["/bin/bash", "-c", SCRIPT, "rekind", verb], arguments].concat();
+        self.engine.command(self.node, words).label(verb).limit(LONGEST_BRING_UP)
+    }
+}

@@ -1,0 +1,55 @@
+//! Envoy containers beside a cluster: for Services, Gateways, Ingresses and added ports.
+//!
+//! Each has an address of its own, publishes its ports, and is configured by files. So it has no
+//! control port, and needs nobody in order to keep running.
+
+mod configure;
+mod container;
+pub(crate) mod envoy;
+pub(crate) mod streams;
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+
+use rekind_plugin_api::message::Protocol;
+use serde_json::Value;
+
+pub(crate) use self::container::{Proxies, schemes};
+
+pub(crate) const IMAGE: &str = "docker.io/envoyproxy/envoy:v1.36.2";
+
+/// What one proxy should be.
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct Proxy {
+    /// Such as `service/default/web`. No other companion of the cluster has it.
+    pub purpose: String,
+    pub doors: Vec<Door>,
+    /// Addresses on the nodes' network that it must have.
+    pub addresses: Vec<IpAddr>,
+    /// Envoy's clusters, by name.
+    pub clusters: BTreeMap<String, Value>,
+    /// Files that its listeners refer to by [`envoy::path`].
+    pub files: BTreeMap<String, Vec<u8>>,
+    /// The node behind which each address in the cluster lies. Routes take privileges, which a
+    /// proxy with `None` is spared.
+    pub routes: Option<BTreeMap<IpAddr, IpAddr>>,
+}
+
+/// A port that a proxy listens on and publishes.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Door {
+    pub port: u16,
+    pub protocol: Protocol,
+    /// What its URL starts with.
+    pub scheme: String,
+    /// Where it must be published. Otherwise a port is chosen.
+    pub host: Option<SocketAddr>,
+    /// Envoy's listener, without its name and addresses.
+    pub listener: Value,
+}
+
+impl Door {
+    pub(crate) fn new(port: u16, protocol: Protocol, scheme: &str, listener: Value) -> Self {
+        Self { port, protocol, scheme: scheme.into(), host: None, listener }
+    }
+}
