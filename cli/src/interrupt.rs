@@ -31,6 +31,10 @@ impl Interrupt {
         Ok(Self(receiver))
     }
 
+    pub(crate) fn has_come(&self) -> bool {
+        *self.0.borrow()
+    }
+
     /// Resolves once a signal has come.
     pub(crate) fn received(&self) -> impl Future<Output = ()> + Send + use<> {
         let mut receiver = self.0.clone();

@@ -55,7 +55,11 @@ fn run(program: Program, terminal: Terminal, cli: Cli) -> Result<()> {
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let outcome = runtime.block_on(async {
         let app = App::new(program, terminal.clone(), cli.provider)?;
-        cli.command.run(&app).await
+        cli.command.run(&app).await.map_err(|error| match app.interrupt.has_come() {
+            true => error,
+            false => error
+                .with_hint(format!("see `{} doctor`, or run it again with -v 3", program.name())),
+        })
     });
     // This drops the tasks that still hold a provider. A thread that is blocked on standard input
     // would never end, hence the limit.

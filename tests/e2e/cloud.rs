@@ -100,9 +100,9 @@ fn url(cluster: &Cluster, name: &str, port: u16) -> String {
 
 #[track_caller]
 fn answers(cluster: &Cluster, request: &str, expected: &str) {
-    cluster.shell().eventually(format!(
-        "curl -sSf --max-time 5 {request} | tee /dev/stderr | grep -x {expected}"
-    ));
+    cluster
+        .shell()
+        .eventually(format!("curl -sS --max-time 5 {request} | diff - <(echo {expected})"));
 }
 
 /// Makes a Secret that is named after `host`, and returns the certificate's path.

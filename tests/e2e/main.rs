@@ -13,6 +13,7 @@ mod failures;
 mod harness;
 mod load;
 mod members;
+mod packages;
 mod providers;
 mod pull;
 mod recovery;

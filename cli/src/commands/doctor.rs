@@ -41,7 +41,8 @@ impl Doctor {
         let fatal = findings.iter().filter(|finding| finding.status == Status::Fatal);
         match fatal.map(|finding| finding.name).collect::<Vec<_>>().join(", ") {
             names if names.is_empty() => Ok(()),
-            names => Err(Error::new(format!("the cluster is stopped by: {names}"))),
+            names => Err(Error::new(format!("the cluster is stopped by: {names}"))
+                .with_hint("follow the remedies above")),
         }
     }
 

@@ -43,7 +43,8 @@ impl Load {
         match self {
             Self::DockerImage { images, targets } => {
                 if images.is_empty() {
-                    return Err(Error::new("a list of image names is required"));
+                    return Err(Error::new("a list of image names is required")
+                        .with_hint("name an image that the engine has"));
                 }
                 targets.load(app, async |loader| loader.images(&images, &app.providers).await).await
             }

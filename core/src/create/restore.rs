@@ -51,18 +51,24 @@ impl Creation<'_> {
                 None => Ok(()),
             }
         };
-        tokio::try_join!(cluster.revive(), registries)?;
-        for (forward, node) in snapshot.forwards() {
-            if let Err(error) = cluster.publish(&forward, Some(node)).await {
-                self.engine.reporter().fault(&error.context(format!("cannot publish {forward}")));
+        let others = async {
+            registries.await?;
+            for (forward, node) in snapshot.forwards() {
+                if let Err(error) = cluster.publish(&forward, Some(node)).await {
+                    self.engine
+                        .reporter()
+                        .fault(&error.context(format!("cannot publish {forward}")));
+                }
             }
-        }
+            cluster.kubeconfig(false).await
+        };
+        let ((), entry) = tokio::try_join!(cluster.revive(), others)?;
         if let Some(limit) = self.options.wait
             && !cluster.steward()?.await_ready(limit, "--all").await
         {
             self.engine.reporter().warn("Timed out waiting for Ready", "see `kubectl get nodes`");
         }
-        cluster.kubeconfig(false).await
+        Ok(entry)
     }
 
     /// Certificates and etcd's members name the addresses, so no others will do.

@@ -92,7 +92,7 @@ mod tests {
             ("unable to join session keyring: disk quota exceeded", "maxkeys"),
             (
                 "tls: failed to verify certificate: x509: certificate signed by unknown authority",
-                "update-ca",
+                "--ca-certificate",
             ),
         ] {
             assert!(remedy(line).unwrap().contains(word), "{line}");

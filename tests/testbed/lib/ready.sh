@@ -34,6 +34,15 @@ ready() {
   node-image "$kubernetes"
 }
 
+packages() {
+  local list built
+  need_packages dpkg-dev
+  list=$(cd "$checkout" && cli/package)
+  mapfile -t built <<<"$list"
+  rm -rf "$dir/share/packages"
+  share packages "${built[@]}"
+}
+
 vm-ready() {
   local target
   ready

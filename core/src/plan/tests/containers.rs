@@ -111,7 +111,7 @@ fn the_users_proxy_beats_the_engines_and_spares_the_cluster() {
     assert_eq!((&*env["HTTPS_PROXY"], env.get("HTTP_PROXY")), ("http://user.test", None));
     assert_eq!(
         env["no_proxy"],
-        "10.89.0.0/24,mine.test,10.96.0.0/16,10.244.0.0/16,c-control-plane,.svc,.svc.cluster,.svc.cluster.local"
+        "10.89.0.0/24,mine.test,10.96.0.0/16,10.244.0.0/16,c-control-plane,c-external-load-balancer,.svc,.svc.cluster,.svc.cluster.local"
     );
 }
 
