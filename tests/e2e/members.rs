@@ -30,7 +30,7 @@ fn workers_and_control_planes_come_and_go() {
     all_ready(&cluster, 3);
     // These take the controller manager, the scheduler, kube-proxy and DNS.
     cluster
-        .kubectl("create deployment later --image localhost/rekind/busybox:1 -- httpd -f -h /etc");
+        .kubectl("create deployment later --image localhost/rekind/busybox:1 -- sh -c 'httpd -h /etc; trap exit TERM; sleep 999 & wait'");
     shell.run("kubectl expose deployment later --port 80; kubectl rollout status deployment later");
     assert!(fetch_in_pod(&cluster, "later.default/passwd").starts_with("root:"));
 

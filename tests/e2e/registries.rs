@@ -1,6 +1,6 @@
 //! The local registry, the pull-through cache and company authorities.
 
-use rekind_tests::{BUSYBOX_IMAGE, Cluster, Shell};
+use rekind_tests::{BUSYBOX_IMAGE, Change, Cluster, Scratch, Shell};
 
 use crate::checks::{dev, listed, nothing_is_left};
 
@@ -17,21 +17,39 @@ pub(crate) fn runs(cluster: &Cluster, pod: &str, image: &str) {
     ));
 }
 
+/// A registry on the nodes' network that has `image:1`. It publishes `port`, and has TLS if there
+/// is a certificate of its name in `files`.
+fn upstream(shell: &Shell, files: &Scratch, name: &str, port: u16) -> Change {
+    let tls = format!("{{certificate: /files/{name}.crt, key: /files/{name}.key}}");
+    let tls = if name == "company" { &tls } else { "{}" };
+    let config = format!(
+        "{{version: 0.1, http: {{addr: ':5000', tls: {tls}}}, storage: {{inmemory: {{}}}}}}"
+    );
+    files.write(&format!("{name}.yaml"), config);
+    let server = shell.change(
+        format!(
+            "PATH=$PATH:/usr/sbin $ENGINE run -d --name {name} --network kind -p 127.0.0.1:{port}:5000 \
+               -v {}:/files docker.io/library/registry:2.8.3 registry serve /files/{name}.yaml",
+            files.path()
+        ),
+        format!("PATH=$PATH:/usr/sbin $ENGINE rm -f {name}"),
+    );
+    push(shell, &format!("localhost:{port}/image:1"));
+    server
+}
+
 #[test]
 fn pods_pull_from_the_registry_through_the_cache_and_with_a_company_authority() {
     let dev = dev();
-    // Rootless Podman's containers cannot reach the host's own address, which others' can.
-    let host =
-        if dev.run("echo $ENGINE") == "podman" { "host.containers.internal" } else { "192.0.2.1" };
-    let upstream = dev.registry();
-    push(&dev, &format!("localhost:{}/cached:1", upstream.port()));
-    let proxy = format!("location / {{ proxy_pass http://127.0.0.1:{}; }}", upstream.port());
-    let company = dev.web_server(true, &proxy);
+    let files = dev.scratch();
+    dev.run(format!(
+        "cd {}; openssl req -x509 -newkey rsa:2048 -nodes -keyout company.key -out company.crt \
+           -subj /CN=company -addext subjectAltName=DNS:company",
+        files.path()
+    ));
     let _caches = dev.change("rekind delete caches", "rekind delete caches");
-    let cache = format!("--registry-cache http://{host}:{}", upstream.port());
-    let cached = format!("{host}:{}/cached:1", upstream.port());
-
-    let authority = format!("--ca-certificate {}/server.crt", company.files().path());
+    let cache = "--registry-cache http://public:5000";
+    let authority = format!("--ca-certificate {}/company.crt", files.path());
     let first = dev.cluster("pushed").create(&format!("--registry {cache} {authority}"));
     let shell = first.shell();
     push(shell, "localhost:5001/mine:1");
@@ -48,16 +66,20 @@ fn pods_pull_from_the_registry_through_the_cache_and_with_a_company_authority() 
     shell.output(second).failure().says("5001 is already in use");
 
     // Layers that the node has would not be fetched, and so would not be cached.
-    let node = "$ENGINE exec pushed-control-plane";
-    shell.run(format!("kubectl delete pod mine --now; {node} crictl rmi localhost:5001/mine:1"));
-    shell.run(format!("{node} crictl pull {host}:{}/cached:1", company.port()));
-    shell.run(format!("{node} crictl rmi {host}:{}/cached:1", company.port()));
-    runs(&first, "cached", &cached);
+    let crictl = "$ENGINE exec pushed-control-plane crictl";
+    shell.run(format!("kubectl delete pod mine --now; {crictl} rmi localhost:5001/mine:1"));
+    let _company = upstream(shell, &files, "company", 5003);
+    shell.run(format!("{crictl} pull company:5000/image:1; {crictl} rmi company:5000/image:1"));
+
+    // The cache would look for its upstream again in a minute.
+    let public = upstream(shell, &files, "public", 5004);
+    let stop_cache = format!("$ENGINE stop -t 0 {}", listed(&dev, "caches")[0]["name"]);
+    shell.run(format!("{stop_cache}; rekind start cluster"));
+    runs(&first, "cached", "public:5000/image:1");
     shell.run("rekind delete cluster");
     nothing_is_left(&first);
 
-    // The cache has to start while its upstream is gone.
-    drop(upstream);
-    dev.run(format!("$ENGINE stop -t 0 {}", listed(&dev, "caches")[0]["name"]));
-    runs(&dev.cluster("offline").create(&cache), "cached", &cached);
+    drop(public);
+    dev.run(stop_cache);
+    runs(&dev.cluster("offline").create(cache), "cached", "public:5000/image:1");
 }

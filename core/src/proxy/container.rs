@@ -14,6 +14,9 @@ use crate::host_ports::HostPorts;
 use crate::plan::addresses;
 use crate::{Cluster, Error, Result, digest};
 
+/// How many addresses a new proxy announces itself to.
+const MOST_NEIGHBOURS: usize = 256;
+
 /// Makes and changes the proxies of one cluster.
 pub(crate) struct Proxies {
     pub cluster: Cluster,
@@ -107,7 +110,7 @@ impl Proxies {
                 Legacy { addresses: old.addresses(), ports: engine.inspect(name).await?.ports };
         }
         // A request that cannot be met leaves the old one as it is.
-        let (place, info) =
+        let ((place, neighbours), info) =
             tokio::try_join!(self.place(network, proxy, &legacy.addresses), engine.info())?;
         if old.is_some() {
             engine.remove(name).await?;
@@ -121,6 +124,12 @@ impl Proxies {
             ..Companion::spec(name, self.cluster.name(), &proxy.purpose)
         };
         let addresses = addresses::attach(&mut spec, place);
+        let neighbours =
+            neighbours.iter().filter(|it| !addresses.contains(it)).take(MOST_NEIGHBOURS);
+        spec.env.insert(
+            "NEIGHBOURS".into(),
+            Vec::from_iter(neighbours.map(IpAddr::to_string)).join(" "),
+        );
         spec.labels.insert(labels::SHAPE.into(), self.shape(proxy));
         spec.labels.insert(labels::SCHEMES.into(), scheme_label(&proxy.doors));
         let (engine, name) = (engine.clone(), name.to_owned());
@@ -145,13 +154,22 @@ impl Proxies {
         self.site.get_or_try_init(find).await
     }
 
-    async fn place(&self, network: &str, proxy: &Proxy, own: &[IpAddr]) -> Result<Attachment> {
+    /// Its place, and the addresses that are in use around it.
+    async fn place(
+        &self,
+        network: &str,
+        proxy: &Proxy,
+        own: &[IpAddr],
+    ) -> Result<(Attachment, Vec<IpAddr>)> {
         let engine = self.cluster.engine();
         let (found, mut taken) =
             tokio::try_join!(engine.ensure_network(network, None), engine.reserved_addresses())?;
         if !found.fixed_addresses {
             return match proxy.addresses.first() {
-                None => Ok(Attachment { network: network.into(), ..Attachment::default() }),
+                None => Ok((
+                    Attachment { network: network.into(), ..Attachment::default() },
+                    found.used_addresses,
+                )),
                 Some(address) => Err(Error::new(format!(
                     "{address} cannot be had: network {network:?} gives no fixed addresses"
                 ))
@@ -162,7 +180,8 @@ impl Proxies {
         taken.extend(crate::snapshot::reserved_addresses(engine.name()));
         taken.retain(|address| !own.contains(address));
         let subnets = addresses::subnets(&found);
-        addresses::claim(network, &subnets, &taken, &[own, &proxy.addresses].concat())
+        let place = addresses::claim(network, &subnets, &taken, &[own, &proxy.addresses].concat())?;
+        Ok((place, found.used_addresses))
     }
 
     fn ports(&self, proxy: &Proxy, before: &[Port], mut free: HostPorts) -> Result<Vec<Port>> {
