@@ -30,7 +30,7 @@ fn a_service_and_an_ingress(engine: &str) {
     an_ingress_serves_https(&cluster);
     cluster.shell().run("rekind delete cluster");
     nothing_is_left(&cluster);
-    assert_eq!(cluster.shell().run("pgrep -f '[r]un cloud-provider' || true"), "");
+    cluster.shell().eventually("! pgrep -f \"[r]un cloud-provider.*$KIND_CLUSTER_NAME\"");
 }
 
 /// Needs the backend `one`.

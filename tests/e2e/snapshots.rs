@@ -26,6 +26,12 @@ fn three_nodes_come_back_with_workloads_images_data_registry_and_ports() {
         $ENGINE exec saved-worker sh -c 'mkdir /data; echo root >/data/a; echo var >/var/local/b; chown 7:8 /data/a'
         rekind create snapshot whole"
     ));
+    // One that is interrupted leaves no file, and no process paused.
+    let interrupt = "rekind create snapshot cut &
+        until [[ $(find ~/.local/share/rekind/snapshots/.partial-* -size +1M) ]]; do sleep 0.02; done
+        kill $!; wait $!";
+    shell.output(interrupt).failure().says("interrupted");
+    assert_eq!(shell.run("ls -A ~/.local/share/rekind/snapshots"), "whole");
     assert_eq!(fetch_in_pod(&cluster, "web.default"), PAGE);
     shell.output("rekind create snapshot whole").failure().says("already");
     shell.output(RESTORE).failure().says("already exist");

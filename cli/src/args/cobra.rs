@@ -14,6 +14,7 @@ pub(super) fn adapt(command: Command) -> Command {
 }
 
 fn adapt_flag(flag: Arg) -> Arg {
+    let has_optional_value = flag.get_num_args().is_some_and(|count| count.min_values() == 0);
     match flag.get_action() {
         ArgAction::SetTrue => flag
             .action(ArgAction::Set)
@@ -24,7 +25,7 @@ fn adapt_flag(flag: Arg) -> Arg {
             .default_missing_value("true")
             .default_value("false")
             .hide_default_value(true),
-        ArgAction::Set | ArgAction::Append if !flag.is_positional() => {
+        ArgAction::Set | ArgAction::Append if !flag.is_positional() && !has_optional_value => {
             flag.allow_hyphen_values(true)
         }
         _ => flag,

@@ -22,6 +22,7 @@ use crate::cluster::Journal;
 use crate::config::Config;
 use crate::error::Context;
 use crate::kubeconfig::{Entry, Kubeconfigs};
+use crate::plan::addresses;
 use crate::{Cluster, Engine, Error, Result, Snapshot};
 
 /// How a cluster is made, beyond its config.
@@ -132,7 +133,11 @@ impl<'a> Creation<'a> {
             },
             () = interrupted => Error::new("interrupted"),
         };
-        Err(self.abandon(error).await)
+        let error = self.abandon(error).await;
+        if let Some(subnet) = self.config.settings.subnet {
+            self.engine.release_network(&addresses::subnet_network(subnet)).await;
+        }
+        Err(error)
     }
 
     async fn run(&self) -> Result<Entry> {

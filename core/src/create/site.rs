@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ipnet::{IpNet, Ipv4Net};
+use ipnet::IpNet;
 use rekind_plugin_api::message::{EngineInfo, Image, Location, Network, Protocol, capability};
 use tracing::instrument;
 
@@ -25,10 +25,8 @@ impl Creation<'_> {
         let variable_name =
             format!("KIND_EXPERIMENTAL_{}_NETWORK", self.engine.name().to_uppercase());
         let Some(name) = variable(&variable_name) else {
-            let own = |it: Ipv4Net| {
-                format!("{}{}-{}", addresses::SUBNET_NETWORK, it.addr(), it.prefix_len())
-            };
-            return Ok(self.config.settings.subnet.map_or(addresses::DEFAULT_NETWORK.into(), own));
+            let own = self.config.settings.subnet.map(addresses::subnet_network);
+            return Ok(own.unwrap_or(addresses::DEFAULT_NETWORK.into()));
         };
         self.engine.reporter().note(format!("Using network {name:?} due to {variable_name}"));
         Ok(name)

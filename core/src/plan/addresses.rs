@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use ipnet::{IpNet, Ipv6Net};
+use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use rekind_plugin_api::message::{Attachment, ContainerSpec, Network};
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 
@@ -13,6 +13,10 @@ use crate::{Error, Result};
 pub(crate) const DEFAULT_NETWORK: &str = "kind";
 /// How the name starts of a network that is made for a subnet.
 pub(crate) const SUBNET_NETWORK: &str = "rekind-subnet-";
+
+pub(crate) fn subnet_network(subnet: Ipv4Net) -> String {
+    format!("{SUBNET_NETWORK}{}-{}", subnet.addr(), subnet.prefix_len())
+}
 
 pub(crate) fn subnets(network: &Network) -> Vec<IpNet> {
     network.subnets.iter().filter_map(|subnet| subnet.parse().ok()).collect()

@@ -22,7 +22,7 @@ pub(crate) struct CreateCluster {
     cloud_provider: bool,
 
     /// Run a registry that you push to and pods pull from as localhost:PORT [default port: 5001]
-    #[arg(long, value_name = "PORT", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(long, value_name = "PORT", num_args = 0..=1, default_missing_value = "true")]
     registry: Option<String>,
 
     /// Pull from this registry, such as docker.io, through a cache that outlives clusters; can be repeated
