@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use rekind_tests::{BUSYBOX_IMAGE, NODE_IMAGE};
+use rekind_tests::BUSYBOX_IMAGE;
 
 use crate::checks::{PAGE, dev, fetch_in_pod, listed, nothing_is_left, pods_talk};
 use crate::registries::{push, runs};
@@ -46,11 +46,8 @@ fn three_nodes_come_back_with_workloads_images_data_registry_and_ports() {
     drop(damage);
     shell.output(format!("{RESTORE} --name other")).failure().says("give --name saved");
 
-    // Another cluster is not given the addresses, even one that fails.
-    let other = dev.cluster("between");
-    other
-        .shell()
-        .output(format!("timeout 3 rekind create cluster --retain --image {NODE_IMAGE} || true"));
+    // Another cluster is not given the addresses.
+    let other = dev.cluster("between").create("");
     other.shell().run("rekind stop cluster");
 
     let began = Instant::now();

@@ -56,7 +56,7 @@ impl Cluster {
     /// Gives the load balancer, if there is one, the control planes.
     pub(crate) async fn rebalance(&self, config: &Config) -> Result<()> {
         let Some(balancer) = self.nodes_with(NodeRole::LoadBalancer).next() else { return Ok(()) };
-        let wiring = Wiring { config, containers: &self.nodes, registered: &Default::default() };
+        let wiring = Wiring::unregistered(config, &self.nodes);
         let update = self.engine.command(&balancer.name, ["/bin/sh", "-c", load_balancer::UPDATE]);
         update.input(archive(&wiring.load_balancer_files())?).run().await.map(drop)
     }

@@ -36,6 +36,6 @@ impl Config {
         resources::check(&blank, &node);
         let nodes = [&self.nodes[..], std::slice::from_ref(&node)].concat();
         names::check_cluster_name(&blank, &Self { nodes, ..self.clone() });
-        findings.verdict().map(|()| node)
+        findings.verdict().map(|()| node).map_err(|error| error.with_hint("correct that flag"))
     }
 }

@@ -116,7 +116,8 @@ impl Config {
         cluster::check_header(&first)?;
         let (settings, shape) = settings::read(documents, overrides, &findings);
         let config = cluster::read(&first, settings, &shape, overrides);
-        findings.verdict().map(|()| config)
+        let hint = "correct that; `rekind export config` checks a config without making anything";
+        findings.verdict().map(|()| config).map_err(|error| error.with_hint(hint))
     }
 }
 

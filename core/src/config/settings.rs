@@ -106,9 +106,9 @@ fn node_subnet(text: &str) -> Option<Ipv4Net> {
 }
 
 fn registry_port(text: &str) -> Option<Option<u16>> {
-    match text {
-        "true" => Some(Some(DEFAULT_REGISTRY_PORT)),
-        "false" => Some(None),
+    match &*text.to_lowercase() {
+        "true" | "yes" | "on" => Some(Some(DEFAULT_REGISTRY_PORT)),
+        "false" | "no" | "off" => Some(None),
         port => port.parse().ok().filter(|port| *port != 0).map(Some),
     }
 }

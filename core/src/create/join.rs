@@ -10,8 +10,8 @@ use super::nodes::SHARED_KEYS;
 use super::{CreateOptions, Creation, Origin, bootstrap_token};
 use crate::cluster::Journal;
 use crate::config::{Config, HostPort, NodeConfig, Overrides, Role};
-use crate::node::{BringUp, Member, NodeFile};
-use crate::plan::{self, API_PORT, Facts, Wiring};
+use crate::node::{BringUp, Member, NodeFile, Survey};
+use crate::plan::{self, API_PORT, Wiring};
 use crate::{Cluster, Error, NodeRole, Result, Step, kubeadm};
 
 /// How long a new node is given to be Ready, unless the options say.
@@ -107,11 +107,9 @@ impl Cluster {
             cluster.steward()?.ask("repoint_cluster", &[&old, &new]).await
         };
         engine.reporter().step(Step::ConfigureLoadBalancer, repoint).await?;
-        if is_new {
+        if self.nodes_with(NodeRole::ControlPlane).count() == 1 {
             options.kubeconfigs.merge(&cluster.kubeconfig(false).await?).await?;
-            engine
-                .reporter()
-                .note("The API is now behind a load balancer, and the kubeconfig has its port");
+            engine.reporter().note("The kubeconfig has the port of the API's load balancer");
         }
         Ok(cluster)
     }
@@ -133,41 +131,11 @@ impl Creation<'_> {
         let launched = self.launch().await?;
         let survey =
             launched.surveys.first().ok_or_else(|| Error::new("the node did not report"))?;
-        let grown = cluster.refreshed().await?;
-        let token = bootstrap_token()?;
-        let facts = Facts {
-            provider: self.engine.name(),
-            surveys: &[],
-            load_balancer_addresses: &[],
-            fixed_addresses: launched.fixed_addresses,
-            token: &token,
-        };
-        let documents = plan::documents(whole, node, survey, &facts)?;
-
         let join = async {
-            let keys = SHARED_KEYS.iter().filter(|_| node.role == Role::ControlPlane);
-            let keys: Vec<_> =
-                keys.map(|key| format!("{}/{key}", plan::pki_directory(&documents))).collect();
-            let shared = steward.invite(&token, &keys).await?;
-            kubeadm::check_skew(
-                &shared.required_text("/kind/version")?.trim().parse()?,
-                &survey.version,
-                node.role,
-            )?;
-            let wiring = Wiring {
-                config: whole,
-                containers: grown.nodes(),
-                registered: &Default::default(),
-            };
-            let mut files = wiring.names();
-            files.extend(
-                keys.iter()
-                    .chain([&plan::SUBNETS.into()])
-                    .filter_map(|path| shared.get(path).cloned()),
-            );
-            files.push(NodeFile::secret("/kind/kubeadm.conf", documents.to_yaml()?));
-            let (runtime_files, settings) = self.runtime(node, survey, &launched.network).await?;
-            files.extend(runtime_files);
+            let grown = cluster.refreshed().await?;
+            let (mut files, settings) = self.runtime(node, survey, &launched.network).await?;
+            files.extend(Wiring::unregistered(whole, grown.nodes()).names());
+            files.extend(self.invitation(&steward, whole, node, survey).await?);
             if node.role == Role::ControlPlane {
                 // From here it may be a member of etcd, and to remove it blindly could cost the quorum.
                 self.journal.lock().await.end();
@@ -176,24 +144,41 @@ impl Creation<'_> {
             if whole.networking.default_cni {
                 steward.ask("await_subnet", &[&node.name]).await?;
             }
-            tokio::try_join!(
-                grown.rewire(whole, Some((&node.name, survey.mtu))),
-                grown.rebalance(whole)
-            )?;
+            let rewired = grown.rewire(whole, Some((&node.name, survey.mtu)));
+            tokio::try_join!(rewired, grown.rebalance(whole))?;
+
             let limit = self.options.wait.or(whole.networking.default_cni.then_some(READY_GRACE));
             if let Some(limit) = limit
                 && !steward.await_ready(limit, &node.name).await
             {
-                reporter.warn(
-                    "Timed out waiting for Ready",
-                    format!("see `kubectl describe node {}`", node.name),
-                );
+                let hint = format!("see `kubectl describe node {}`", node.name);
+                reporter.warn("Timed out waiting for Ready", hint);
             }
             Ok(())
         };
         let step =
             if node.role == Role::Worker { Step::JoinWorkers } else { Step::JoinControlPlanes };
         reporter.step(step, join).await
+    }
+
+    /// kubeadm's config with a token that is valid, and the cluster's files that the node needs.
+    async fn invitation(
+        &self,
+        steward: &Member<'_>,
+        whole: &Config,
+        node: &NodeConfig,
+        survey: &Survey,
+    ) -> Result<Vec<NodeFile>> {
+        let token = bootstrap_token()?;
+        let documents = plan::documents(whole, node, survey, self.engine.name(), &token)?;
+        let keys = SHARED_KEYS.iter().filter(|_| node.role == Role::ControlPlane);
+        let keys = keys.map(|key| format!("{}/{key}", plan::pki_directory(&documents)));
+        let paths: Vec<_> = keys.chain([plan::SUBNETS.into()]).collect();
+        let shared = steward.invite(&token, &paths).await?;
+        let version = shared.required_text("/kind/version")?.trim().parse()?;
+        kubeadm::check_skew(&version, &survey.version, node.role)?;
+        let config = NodeFile::secret("/kind/kubeadm.conf", documents.to_yaml()?);
+        Ok(paths.iter().filter_map(|path| shared.get(path).cloned()).chain([config]).collect())
     }
 
     /// Undoes a join that has failed.

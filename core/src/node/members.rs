@@ -29,10 +29,10 @@ impl<'a> Member<'a> {
         serde_json::from_slice(&list).context("cannot read the list of nodes")
     }
 
-    /// Makes `token` valid for joining. Returns the cluster's subnets, and those of `keys` that exist.
-    pub(crate) async fn invite(&self, token: &str, keys: &[String]) -> Result<Files> {
-        let keys: Vec<_> = keys.iter().map(String::as_str).collect();
-        unpack(&run(self.command("invite", &keys).input(token), self.node).await?)
+    /// Makes `token` valid for joining. Returns the node's version file, and those `paths` that exist.
+    pub(crate) async fn invite(&self, token: &str, paths: &[String]) -> Result<Files> {
+        let paths: Vec<_> = paths.iter().map(String::as_str).collect();
+        unpack(&run(self.command("invite", &paths).input(token), self.node).await?)
     }
 
     pub(crate) async fn rewire(&self, files: &[NodeFile]) -> Result<()> {

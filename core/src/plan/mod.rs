@@ -74,7 +74,8 @@ impl Plan {
         let first = members.remove(first.ok_or_else(|| Error::new("there is no control plane"))?);
         // The first control plane's patches configure the cluster, whatever the others' say.
         for member in &mut members {
-            let cluster_wide = documents(config, first.config, member.survey, facts)?;
+            let cluster_wide =
+                documents(config, first.config, member.survey, facts.provider, facts.token)?;
             member.documents.cluster = cluster_wide.cluster;
             member.documents.kubelet = cluster_wide.kubelet;
         }
@@ -122,7 +123,7 @@ impl<'a> Member<'a> {
             config: node,
             survey,
             addresses: of_family(config.networking.family, &survey.addresses),
-            documents: documents(config, node, survey, facts)?,
+            documents: documents(config, node, survey, facts.provider, facts.token)?,
         })
     }
 
@@ -136,18 +137,19 @@ pub(crate) fn documents(
     config: &Config,
     node: &NodeConfig,
     survey: &Survey,
-    facts: &Facts,
+    provider: &str,
+    token: &str,
 ) -> Result<Documents> {
     let node_facts = NodeFacts {
         version: &survey.version,
         addresses: &survey.addresses,
-        provider: facts.provider,
+        provider,
         rootless: survey.user_namespace,
     };
     let mut documents = kubeadm::documents(config, node, &node_facts)?;
     tuning::adapt(&mut documents, survey);
     tuning::reserve(&mut documents, &node.resources, survey);
-    tuning::tune(&mut documents, config, facts.token);
+    tuning::tune(&mut documents, config, token);
     Ok(documents)
 }
 

@@ -19,7 +19,12 @@ pub(crate) struct Wiring<'a> {
     pub registered: &'a Value,
 }
 
-impl Wiring<'_> {
+impl<'a> Wiring<'a> {
+    /// For what needs nothing of the API.
+    pub(crate) fn unregistered(config: &'a Config, containers: &'a [Node]) -> Self {
+        Self { config, containers, registered: &Value::Null }
+    }
+
     /// For a node that is yet to join, the others' names are enough.
     pub(crate) fn names(&self) -> Vec<NodeFile> {
         let hosts =

@@ -2,7 +2,8 @@ use rekind_tests::Cluster;
 use serde_json::json;
 
 use super::{
-    GATEWAY_API, an_ingress_serves_https, answers, apply, backend, certificate, gateway, https, url,
+    GATEWAY_API, an_ingress_serves_https, answers, apply, backend, balance, certificate, gateway,
+    https, url,
 };
 use crate::checks::dev_on;
 
@@ -42,6 +43,29 @@ fn routes_grants_tls_and_a_controller_that_is_killed() {
     grpc_reaches_a_real_server(&cluster, &plain);
     an_ingress_serves_https(&cluster);
     no_request_is_lost(&cluster, &plain);
+    flags_have_their_effects(&cluster);
+}
+
+/// Needs that no cloud provider runs.
+fn flags_have_their_effects(cluster: &Cluster) {
+    let (shell, logs) = (cluster.shell(), cluster.scratch().path());
+    shell.run(format!(
+        "rekind run cloud-provider --name gateways --listen-address 192.0.2.1 --enable-lb-port-mapping \
+           --enable-default-ingress=false --enable-log-dumping --logs-dir {logs} &>/dev/null &"
+    ));
+    balance(cluster, "open", "one", json!({"ports": [{"port": 9321, "targetPort": 80}]}));
+    assert_eq!(url(cluster, "open", 9321), "http://192.0.2.1:9321");
+    answers(cluster, "http://192.0.2.1:9321", "one");
+    shell.eventually("kubectl get ingressclass -o jsonpath={..annotations} | grep false");
+    shell
+        .output("rekind run cloud-provider --name gateways")
+        .failure()
+        .says("has a cloud provider already");
+    shell.run(format!("kubectl delete service open; test -e {logs}/default_open.log"));
+
+    // kind knows nothing of the proxies, so their controller removes them.
+    shell.run("kind delete cluster");
+    shell.eventually("test -z \"$(podman ps -aq --filter label=dev.rekind.serves=gateways)\"");
 }
 
 /// Every node has etcd's image, and etcd has gRPC's health service.

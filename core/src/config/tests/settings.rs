@@ -50,6 +50,16 @@ fn a_node_has_its_own_limits_or_else_those_of_all() {
 }
 
 #[test]
+fn the_registry_is_a_port_or_any_spelling_of_a_boolean() {
+    let ports =
+        ["True", "on", "NO", "5002"].map(|it| accepted(&document(&format!("registry: {it}"))));
+    assert_eq!(
+        ports.map(|config| config.registry_port()),
+        [Some(5001), Some(5001), None, Some(5002)]
+    );
+}
+
+#[test]
 fn a_bad_setting_is_refused_with_its_remedy() {
     for (fields, remedy) in [
         ("kubernetesVersion: 1.3", "1.33.12"),
