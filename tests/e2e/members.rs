@@ -56,7 +56,7 @@ fn ports_come_and_go(cluster: &Cluster) {
     shell.run("rekind create port 18078-18081:30078-30081 18053:30053/udp --node worker");
     assert_eq!(shell.eventually("curl -sSf 127.0.0.1:18080"), PAGE);
     shell.eventually(
-        "timeout 2 busybox nslookup -type=a web.default.svc.cluster.local 127.0.0.1:18053",
+        "timeout -s KILL 2 busybox nslookup -type=a web.default.svc.cluster.local 127.0.0.1:18053",
     );
     let added = || listed(shell, "ports").iter().filter(|port| port["added"] == true).count();
     assert_eq!(added(), 5);

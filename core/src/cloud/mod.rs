@@ -157,7 +157,7 @@ pub async fn run(
 }
 
 impl Cluster {
-    /// Serves this cluster until it is stopped or deleted, or `ended` completes.
+    /// Serves this cluster until rekind stops it, or it is deleted, or `ended` completes.
     pub async fn run_cloud_provider(
         &self,
         options: &Options,

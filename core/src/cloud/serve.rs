@@ -46,7 +46,11 @@ pub(super) async fn until_gone(
         loop {
             let served = match engine.cluster(name).await {
                 Ok(None) => return engine.remove_companions(name).await,
-                Ok(Some(now)) if now.running_control_plane().is_err() => return Ok(()),
+                // Something other than rekind has stopped it, or is deleting it.
+                Ok(Some(now)) if now.running_control_plane().is_err() => {
+                    sleep(HEARTBEAT).await;
+                    continue;
+                }
                 Ok(Some(now)) => serve(&now, options, &proxies).await,
                 Err(error) => Err(error),
             };

@@ -109,7 +109,7 @@ fn source_ranges_on_tcp_and_udp(cluster: &Cluster) {
     });
     balance(cluster, "kube-system/dns", "", spec.clone());
     let published = url(cluster, "dns", 53);
-    let lookup = "timeout 2 busybox nslookup -type=a kubernetes.default.svc.cluster.local";
+    let lookup = "timeout -s KILL 2 busybox nslookup -type=a kubernetes.default.svc.cluster.local";
     shell.eventually(format!("{lookup} {}", published.strip_prefix("udp://").unwrap()));
 
     let ip = address(cluster, "dns -n kube-system", 0);
