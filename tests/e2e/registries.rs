@@ -29,7 +29,7 @@ fn upstream(shell: &Shell, files: &Scratch, name: &str, port: u16) -> Change {
     let server = shell.change(
         format!(
             "PATH=$PATH:/usr/sbin $ENGINE run -d --name {name} --network kind -p 127.0.0.1:{port}:5000 \
-               -v {}:/files docker.io/library/registry:2.8.3 registry serve /files/{name}.yaml",
+               --pids-limit 0 -v {}:/files docker.io/library/registry:2.8.3 registry serve /files/{name}.yaml",
             files.path()
         ),
         format!("PATH=$PATH:/usr/sbin $ENGINE rm -f {name}"),
