@@ -71,7 +71,7 @@ fn pods_pull_from_the_registry_through_the_cache_and_with_a_company_authority() 
     let _company = upstream(shell, &files, "company", 5003);
     shell.run(format!("{crictl} pull company:5000/image:1; {crictl} rmi company:5000/image:1"));
 
-    // The cache would look for its upstream again in a minute.
+    // A cache that is stopped starts with a cluster that uses it.
     let public = upstream(shell, &files, "public", 5004);
     let stop_cache = format!("$ENGINE stop -t 0 {}", listed(&dev, "caches")[0]["name"]);
     shell.run(format!("{stop_cache}; rekind start cluster"));

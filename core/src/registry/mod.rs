@@ -16,16 +16,7 @@ pub(crate) const PURPOSE: &str = "registry";
 pub(crate) const STORAGE: &str = "/var/lib/registry";
 const IMAGE: &str = "docker.io/library/registry:2.8.3";
 const PORT: u16 = 5000;
-
-/// The server exits if it cannot reach its upstream as it starts. It then serves what it has for a
-/// minute, and tries again.
-const SERVE: &str = r#"printf %s "$REKIND_CONFIG" >/tmp/config.yml
-[ -n "${REKIND_UPSTREAM:-}" ] || exec registry serve /tmp/config.yml
-mkdir -p /tmp/certs && printf %s "$REKIND_AUTHORITIES" >/tmp/certs/rekind.pem
-while true; do
-  SSL_CERT_DIR=/etc/ssl/certs:/tmp/certs REGISTRY_PROXY_REMOTEURL=$REKIND_UPSTREAM registry serve /tmp/config.yml
-  timeout 60 registry serve /tmp/config.yml || sleep 0.2
-done"#;
+const SERVE: &str = include_str!("serve");
 
 /// A pull-through cache.
 #[derive(Debug, Clone, Serialize)]
