@@ -1,5 +1,6 @@
 //! The little of a Kubernetes client that making a cluster needs, for a server that is just starting.
 
+pub(crate) mod node;
 mod tunnel;
 
 use std::collections::BTreeMap;

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
-use ipnet::IpNet;
 use serde_json::{Value, json};
 
 use super::kinds::{ENDPOINT_SLICE, NODE, SERVICE};
 use super::nodes;
 use super::pass::Fault;
 use super::world::{Object, World};
+use crate::api::node::{is_ready, pod_subnets};
 use crate::json::Json;
 use crate::proxy::envoy;
 
@@ -104,14 +104,11 @@ fn endpoints<'a>(world: &'a World, service: &Object, port: &Value) -> Vec<(Socke
 
 /// A pod is reached through its own node, since another would see only half of a connection.
 fn way_to(world: &World, backend: IpAddr, node_name: &str) -> Option<IpAddr> {
-    let holds = |node: &&Object| {
-        let mut subnets = node["spec"]["podCIDRs"].items().iter();
-        subnets.any(|it| it.text().parse().is_ok_and(|subnet: IpNet| subnet.contains(&backend)))
-    };
+    let holds = |node: &&Object| pod_subnets(node.json()).iter().any(|it| it.contains(&backend));
     let address = |node| nodes::address(node, backend.is_ipv6());
     if world.all(&NODE).any(|node| address(node) == Some(backend)) {
         return None;
     }
     let own = world.get(&NODE, "", node_name).or_else(|| world.all(&NODE).find(holds));
-    own.into_iter().chain(nodes::preferring(world, nodes::is_ready)).find_map(address)
+    own.into_iter().chain(nodes::preferring(world, |node| is_ready(node.json()))).find_map(address)
 }

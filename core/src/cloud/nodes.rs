@@ -7,27 +7,19 @@ use serde_json::{Value, json};
 use super::kinds::NODE;
 use super::pass::Pass;
 use super::world::{Object, World};
+use crate::api::node::internal_addresses;
 use crate::json::Json;
 
 const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 
 pub(super) fn address(node: &Object, ipv6: bool) -> Option<IpAddr> {
-    let internal =
-        node["status"]["addresses"].items().iter().filter(|it| it["type"] == "InternalIP");
-    internal
-        .filter_map(|it| it["address"].text().parse().ok())
-        .find(|it: &IpAddr| it.is_ipv6() == ipv6)
+    internal_addresses(node.json()).into_iter().find(|it| it.is_ipv6() == ipv6)
 }
 
 /// Those that are `preferred`, or all if none is.
 pub(super) fn preferring(world: &World, preferred: impl Fn(&Object) -> bool) -> Vec<&Object> {
     let chosen: Vec<_> = world.all(&NODE).filter(|node| preferred(node)).collect();
     if chosen.is_empty() { world.all(&NODE).collect() } else { chosen }
-}
-
-pub(super) fn is_ready(node: &Object) -> bool {
-    let mut conditions = node["status"]["conditions"].items().iter();
-    conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
 }
 
 pub(super) fn initialize(world: &World, pass: &mut Pass) {

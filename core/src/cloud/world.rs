@@ -49,6 +49,10 @@ impl Object {
         (self.namespace.clone(), self.name.clone())
     }
 
+    pub(super) fn json(&self) -> &Value {
+        &self.json
+    }
+
     pub(super) fn annotation(&self, name: &str) -> Option<&str> {
         self["metadata"]["annotations"][name].as_str()
     }

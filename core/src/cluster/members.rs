@@ -6,7 +6,7 @@ use super::{Cluster, Node, NodeRole};
 use crate::config::{Config, Record};
 use crate::json::Json;
 use crate::node::{Member, RECORD, archive};
-use crate::plan::{Wiring, load_balancer};
+use crate::plan::{Wiring, addresses, load_balancer};
 use crate::{Error, Result, Step};
 
 impl Cluster {
@@ -108,8 +108,7 @@ impl Cluster {
         let leaver = Member::new(&self.engine, &node.name);
         let mut addresses = node.addresses();
         if addresses.is_empty() {
-            let networks = self.engine.inspect(&node.name).await?.networks;
-            addresses.extend(networks.iter().flat_map(crate::plan::addresses::of));
+            addresses = addresses::held(&self.engine.inspect(&node.name).await?);
         }
         let addresses: Vec<_> = addresses.iter().map(ToString::to_string).collect();
         if addresses.is_empty() {

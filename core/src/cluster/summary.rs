@@ -102,7 +102,7 @@ impl Cluster {
             details.created.as_ref().and_then(|time| time.parse().ok());
         let mut addresses = node.addresses();
         if addresses.is_empty() {
-            addresses.extend(details.networks.iter().flat_map(addresses::of));
+            addresses = addresses::held(&details);
         }
         Ok(NodeSummary {
             name: node.name.clone(),

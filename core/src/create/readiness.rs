@@ -8,6 +8,7 @@ use tokio::time::timeout;
 use tracing::instrument;
 
 use crate::Result;
+use crate::api::node::is_ready;
 use crate::api::{Api, Objects};
 use crate::plan::{NodePlan, Plan};
 
@@ -64,9 +65,4 @@ pub(super) async fn all_ready(api: &Api, plan: &Plan) -> Result<()> {
 async fn watch_node(api: &Api, node: &NodePlan, wanted: impl Fn(&Value) -> bool) -> Result<Value> {
     let path = format!("/api/v1/nodes?fieldSelector=metadata.name%3D{}", node.name);
     api.watch(&path, |nodes| nodes.get(&node.name).filter(|object| wanted(object)).cloned()).await
-}
-
-fn is_ready(node: &Value) -> bool {
-    let mut conditions = node["status"]["conditions"].as_array().into_iter().flatten();
-    conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
-use rekind_plugin_api::message::{Attachment, ContainerSpec, Network};
+use rekind_plugin_api::message::{Attachment, ContainerDetails, ContainerSpec, Network};
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 
 use crate::cluster::labels;
@@ -120,6 +120,11 @@ pub(crate) fn attach(spec: &mut ContainerSpec, place: Attachment) -> Vec<IpAddr>
 
 pub(crate) fn of(place: &Attachment) -> Vec<IpAddr> {
     place.ipv4.map(IpAddr::V4).into_iter().chain(place.ipv6.map(IpAddr::V6)).collect()
+}
+
+/// What a container has on all of its networks, while it runs.
+pub(crate) fn held(container: &ContainerDetails) -> Vec<IpAddr> {
+    container.networks.iter().flat_map(of).collect()
 }
 
 #[cfg(test)]

@@ -2,11 +2,11 @@
 
 use std::net::IpAddr;
 
-use ipnet::IpNet;
 use serde_json::{Value, json};
 
 use super::pod_network::{CNI_CONFIG, HOSTS, ROUTES, cni_config, host_lines, route_lines};
 use super::{load_balancer, of_family};
+use crate::api::node::{internal_addresses, pod_subnets};
 use crate::config::Config;
 use crate::json::Json;
 use crate::node::{NodeFile, RECORD};
@@ -42,10 +42,10 @@ impl<'a> Wiring<'a> {
         let own = self.registration_of(node);
         let peers = self.registered["items"].items().iter().filter(|peer| Some(*peer) != own);
         let routes: String =
-            peers.map(|peer| route_lines(&subnets(peer), &internal(peer))).collect();
+            peers.map(|peer| route_lines(&pod_subnets(peer), &internal_addresses(peer))).collect();
         files.push(NodeFile::plain(ROUTES, routes));
         if let Some((own, mtu)) = own.zip(mtu) {
-            files.push(NodeFile::plain(CNI_CONFIG, cni_config(&subnets(own), mtu)?));
+            files.push(NodeFile::plain(CNI_CONFIG, cni_config(&pod_subnets(own), mtu)?));
         }
         Ok(files)
     }
@@ -54,7 +54,9 @@ impl<'a> Wiring<'a> {
     pub(crate) fn registration_of(&self, node: &Node) -> Option<&Value> {
         let is_it = |object: &&Value| {
             object["metadata"]["name"] == node.name()
-                || internal(object).iter().any(|address| node.addresses().contains(address))
+                || internal_addresses(object)
+                    .iter()
+                    .any(|address| node.addresses().contains(address))
         };
         self.registered["items"].items().iter().find(is_it)
     }
@@ -71,18 +73,4 @@ impl<'a> Wiring<'a> {
     fn addresses(&self, node: &Node) -> Vec<IpAddr> {
         of_family(self.config.networking.family, &node.addresses())
     }
-}
-
-fn subnets(node: &Value) -> Vec<IpNet> {
-    node["spec"]["podCIDRs"]
-        .items()
-        .iter()
-        .filter_map(|subnet| subnet.text().parse().ok())
-        .collect()
-}
-
-fn internal(node: &Value) -> Vec<IpAddr> {
-    let addresses =
-        node["status"]["addresses"].items().iter().filter(|it| it["type"] == "InternalIP");
-    addresses.filter_map(|it| it["address"].text().parse().ok()).collect()
 }

@@ -15,7 +15,7 @@ use super::race::PATIENCE;
 use super::search::SearchPath;
 use super::table::{Origin, Plugin};
 use crate::cluster::Journal;
-use crate::{Cluster, Engine, Error, Event, Reporter, Result};
+use crate::{Cluster, Engine, Error, Reporter, Result};
 
 const PROVIDER: &str = "REKIND_PROVIDER";
 const KIND_PROVIDER: &str = "KIND_EXPERIMENTAL_PROVIDER";
@@ -132,7 +132,7 @@ impl Providers {
             if let Err(error) = self.plugin(name)
                 && error.kind() == ErrorKind::Unavailable
             {
-                self.warn_of_skipping(name, &error);
+                self.warn_of_skipping(name, error);
             }
         }
         Ok(engine)
@@ -183,8 +183,8 @@ impl Providers {
             _ => self.connect(provider),
         };
         if let Err(error) = async { journal.recover(&engine?).await }.await {
-            let message = format!("cannot remove what an interrupted command has left: {error}");
-            self.reporter.send(Event::Warning { message, hint: error.hint().map(Into::into) });
+            self.reporter
+                .fault(&error.context("cannot remove what an interrupted command has left"));
         }
         Ok(())
     }
@@ -265,15 +265,14 @@ impl Providers {
                 ErrorKind::Unavailable | ErrorKind::PermissionDenied => {
                     tracing::debug!("skipping {name}: {error}")
                 }
-                _ => self.warn_of_skipping(name, &error),
+                _ => self.warn_of_skipping(name, error),
             }
         }
         Ok(answers)
     }
 
-    fn warn_of_skipping(&self, name: &str, error: &Error) {
-        let message = format!("skipping {name}: {error}");
-        self.reporter.send(Event::Warning { message, hint: error.hint().map(Into::into) });
+    fn warn_of_skipping(&self, name: &str, error: Error) {
+        self.reporter.fault(&error.context(format!("skipping {name}")));
     }
 
     fn connect(&self, name: &str) -> Result<Engine> {

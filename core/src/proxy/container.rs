@@ -71,8 +71,7 @@ impl Proxies {
             found => self.make(&name, proxy, found).await?,
         };
         if addresses.is_empty() {
-            addresses =
-                engine.inspect(&name).await?.networks.iter().flat_map(addresses::of).collect();
+            addresses = addresses::held(&engine.inspect(&name).await?);
         }
         self.configure(&name, proxy, &addresses).await?;
         Ok(addresses)

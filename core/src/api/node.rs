@@ -1,0 +1,23 @@
+//! Reading a Node object.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use serde_json::Value;
+
+use crate::json::Json;
+
+pub(crate) fn internal_addresses(node: &Value) -> Vec<IpAddr> {
+    let all = node["status"]["addresses"].items().iter();
+    let internal = all.filter(|it| it["type"] == "InternalIP");
+    internal.filter_map(|it| it["address"].text().parse().ok()).collect()
+}
+
+pub(crate) fn pod_subnets(node: &Value) -> Vec<IpNet> {
+    node["spec"]["podCIDRs"].items().iter().filter_map(|it| it.text().parse().ok()).collect()
+}
+
+pub(crate) fn is_ready(node: &Value) -> bool {
+    let mut conditions = node["status"]["conditions"].items().iter();
+    conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
+}
