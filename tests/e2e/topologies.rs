@@ -176,6 +176,9 @@ nodes:
     let addresses = cluster.kubectl("get pod web -o jsonpath={.status.podIPs[*].ip}");
     assert!(addresses.starts_with("fd00:10:244:") && !addresses.contains(' '), "{addresses}");
 
+    cluster.shell().run("rekind create port 18083:30080");
+    assert_eq!(fetch(cluster.shell(), "127.0.0.1:18083"), PAGE);
+
     // Rootless Podman forwards to the node's IPv4 address, where an IPv6 Service has no node port.
     let serve = format!("echo {PAGE} >/var/www/index.html; httpd -f -p 8080 -h /var/www");
     cluster.run_pod_with("edge", &serve, json!({ "hostNetwork": true, "nodeName": "six-worker" }));

@@ -172,10 +172,6 @@ impl Config {
         self.settings.cloud_provider
     }
 
-    pub(crate) fn is_ipv6_only(&self) -> bool {
-        self.networking.family == IpFamily::Ipv6
-    }
-
     pub(crate) fn control_planes(&self) -> impl Iterator<Item = &NodeConfig> {
         self.nodes.iter().filter(|node| node.role == Role::ControlPlane)
     }

@@ -12,6 +12,7 @@ use serde::Serialize;
 pub use self::mapping::Forward;
 use crate::cluster::Companion;
 use crate::host_ports::HostPorts;
+use crate::node::Running;
 use crate::plan::addresses;
 use crate::proxy::streams::{self, Clients};
 use crate::proxy::{Door, Proxies, Proxy, envoy};
@@ -89,11 +90,11 @@ impl Cluster {
             )));
         }
         forward.check_is_free(&HostPorts::new(info.location))?;
-        let wants_ipv6 = self.record().await.is_ok_and(|config| config.is_ipv6_only());
-        let mut own = details.networks.iter().flat_map(addresses::of);
-        let target = own
-            .find(|address| address.is_ipv6() == wants_ipv6)
-            .ok_or_else(|| self.stopped(node.name()))?;
+        let own = addresses::held(&details);
+        let wants_ipv6 =
+            node.is_running() && Running::new(engine, node.name()).is_ipv6_only().await?;
+        let target = own.into_iter().find(|address| address.is_ipv6() == wants_ipv6);
+        let target = target.ok_or_else(|| self.stopped(node.name()))?;
 
         let (proxies, proxy) =
             (Proxies::new(self, None, forward.address), forward.proxy(node.name(), target));

@@ -28,6 +28,11 @@ impl<'a> Running<'a> {
         self.verb("revive").await.map(drop)
     }
 
+    /// Whether its node ports are on its IPv6 address alone.
+    pub(crate) async fn is_ipv6_only(&self) -> Result<bool> {
+        Ok(self.verb("first_address").await?.contains(&b':'))
+    }
+
     /// Ends what would hold up its shutdown.
     pub(crate) async fn quiesce(&self) -> Result<()> {
         self.verb("quiesce").await.map(drop)
