@@ -8,6 +8,7 @@ use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
 use tokio::time::{Instant, sleep};
 
 use super::labels;
@@ -30,7 +31,8 @@ pub(crate) struct Journal {
 #[derive(Debug, PartialEq)]
 struct Unfinished {
     provider: String,
-    creation: String,
+    /// Joined by commas. Each node that was added later has its own.
+    creations: String,
 }
 
 impl Journal {
@@ -84,11 +86,11 @@ impl Journal {
             locked => locked?,
         }
         let mut text = String::new();
-        Read::by_ref(&mut file).take(1024).read_to_string(&mut text)?;
+        Read::by_ref(&mut file).take(1 << 16).read_to_string(&mut text)?;
         let unfinished = match text.split_whitespace().collect::<Vec<_>>()[..] {
             [CLOSED] => return Ok(None),
-            [FORMAT, provider, creation] => {
-                Some(Unfinished { provider: provider.into(), creation: creation.into() })
+            [FORMAT, provider, creations] => {
+                Some(Unfinished { provider: provider.into(), creations: creations.into() })
             }
             _ => None,
         };
@@ -102,14 +104,15 @@ impl Journal {
 
     /// Removes what a command that was cut short has left on `engine`.
     pub(crate) async fn recover(&mut self, engine: &Engine) -> Result<()> {
-        let Some(Unfinished { creation, .. }) =
+        let Some(Unfinished { creations, .. }) =
             self.unfinished.as_ref().filter(|it| it.provider == engine.name())
         else {
             return Ok(());
         };
         // A removal can fail now that is being completed by an earlier call.
-        let (first, ()) = tokio::join!(engine.remove_creation(creation), sleep(LAST_CALLS));
-        let removed = [first.unwrap_or_default(), engine.remove_creation(creation).await?].concat();
+        let (first, ()) = tokio::join!(engine.remove_creations(creations), sleep(LAST_CALLS));
+        let removed =
+            [first.unwrap_or_default(), engine.remove_creations(creations).await?].concat();
         if !removed.is_empty() {
             let names = removed.join(", ");
             engine
@@ -120,11 +123,11 @@ impl Journal {
         Ok(())
     }
 
-    /// From now until [`end`](Self::end), the containers of `creation` are not worth keeping.
-    pub(crate) fn begin(&mut self, engine: &Engine, creation: &str) {
-        self.write(&format!("{FORMAT} {} {creation}\n", engine.name()));
-        self.unfinished =
-            Some(Unfinished { provider: engine.name().into(), creation: creation.into() });
+    /// From now until [`end`](Self::end), the containers of `creations` are not worth keeping.
+    pub(crate) fn begin(&mut self, engine: &Engine, creations: &[&str]) {
+        let creations = creations.join(",");
+        self.write(&format!("{FORMAT} {} {creations}\n", engine.name()));
+        self.unfinished = Some(Unfinished { provider: engine.name().into(), creations });
     }
 
     pub(crate) fn end(&mut self) {
@@ -168,8 +171,8 @@ impl Engine {
         Ok(names)
     }
 
-    async fn remove_creation(&self, creation: &str) -> Result<Vec<String>> {
-        let names = self.made_by(creation).await?;
+    async fn remove_creations(&self, creations: &str) -> Result<Vec<String>> {
+        let names = try_join_all(creations.split(',').map(|it| self.made_by(it))).await?.concat();
         self.remove_all(&names).await.map(|()| names)
     }
 }

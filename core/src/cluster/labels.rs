@@ -16,7 +16,7 @@ pub(crate) const FORMAT: &str = "dev.rekind.format";
 pub(crate) const CURRENT_FORMAT: &str = "1";
 /// The container's fixed addresses, joined by commas. They are its own even while it is stopped.
 pub(crate) const ADDRESSES: &str = "dev.rekind.addresses";
-/// Tells one run of `create cluster` from another, so that each cleans up only after itself.
+/// Tells one run of `create cluster` or `create node` from another, so that each cleans up only after itself.
 pub(crate) const CREATION: &str = "dev.rekind.creation";
 /// The network that it is on.
 pub(crate) const NETWORK: &str = "dev.rekind.network";

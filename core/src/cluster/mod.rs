@@ -8,7 +8,7 @@ mod members;
 mod power;
 mod summary;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use futures_util::future::join_all;
@@ -115,8 +115,10 @@ impl Cluster {
         let (mut journal, now) = self.take_turn().await?;
         journal.recover(&self.engine).await?;
         forget(&self.name).await;
-        if let Some(creation) = now.label(labels::CREATION) {
-            journal.begin(&self.engine, creation);
+        let creations = now.nodes.iter().filter_map(|node| node.labels.get(labels::CREATION));
+        let creations: BTreeSet<_> = creations.map(String::as_str).collect();
+        if !creations.is_empty() {
+            journal.begin(&self.engine, &Vec::from_iter(creations));
         }
         let names: Vec<_> = now.nodes.iter().map(|node| node.name.clone()).collect();
         let (nodes, companions) =

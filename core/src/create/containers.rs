@@ -149,7 +149,7 @@ impl Creation<'_> {
         specs: Vec<ContainerSpec>,
         turn: Option<std::fs::File>,
     ) -> Result<Vec<Survey>> {
-        self.journal.lock().await.begin(self.engine, &self.id);
+        self.journal.lock().await.begin(self.engine, &[&self.id]);
         let at_once = if self.engine.can(capability::PARALLEL_START) { specs.len() } else { 1 };
         let (slots, turn) = (&Semaphore::new(at_once), Arc::new(turn));
         let turns = vec![turn; specs.len()];

@@ -198,7 +198,7 @@ impl Creation<'_> {
             Ok::<_, Error>(true)
         };
         match undo.await {
-            Ok(true) => self.journal.lock().await.begin(self.engine, &self.id),
+            Ok(true) => self.journal.lock().await.begin(self.engine, &[&self.id]),
             Ok(false) => return self.abandon(error).await,
             Err(fault) => {
                 let remedy =
