@@ -48,15 +48,3 @@ pub use report::{Event, Reporter, Step};
 pub use snapshot::{Snapshot, SnapshotSummary};
 pub use version::KubernetesVersion;
 pub use yaml::to_string as to_yaml;
-
-/// For property tests that are the same at every run.
-#[cfg(test)]
-fn seeded(cases: u32) -> proptest::test_runner::Config {
-    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
-    proptest::test_runner::Config {
-        cases,
-        rng_seed,
-        failure_persistence: None,
-        ..Default::default()
-    }
-}

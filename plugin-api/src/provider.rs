@@ -127,3 +127,44 @@ pub(crate) fn decode<T: DeserializeOwned>(request: &[u8]) -> Result<T> {
     serde_json::from_slice(request)
         .map_err(|e| Error::new(ErrorKind::Invalid, "malformed request").caused_by(&e))
 }
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+    use proptest::proptest;
+    use rekind_tests::fuzz::{damaged, seeded};
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    struct Idle;
+    impl Provider for Idle {}
+
+    fn request() -> Value {
+        json!(ContainerSpec {
+            volumes: vec![Volume::default()],
+            mounts: vec![Mount::default()],
+            network: Some(Attachment::default()),
+            ports: vec![Port::default()],
+            ..ContainerSpec::default()
+        })
+    }
+
+    proptest! {
+        #![proptest_config(seeded(1000))]
+
+        #[test]
+        fn any_request_is_refused_or_arrives_whole(request in damaged(request())) {
+            let request = encode(&request).unwrap();
+            let answer = dispatch(&Idle, "container.create", &request, Call::default());
+            let kind = answer.now_or_never().unwrap().unwrap_err().kind;
+            match decode::<ContainerSpec>(&request) {
+                Err(_) => assert_eq!(kind, ErrorKind::Invalid),
+                Ok(spec) => {
+                    assert_eq!(kind, ErrorKind::Unsupported);
+                    assert_eq!(decode(&encode(&spec).unwrap()), Ok(spec));
+                }
+            }
+        }
+    }
+}

@@ -17,6 +17,7 @@
 
 mod change;
 mod cluster;
+pub mod fuzz;
 mod retry;
 mod scratch;
 mod server;

@@ -65,7 +65,6 @@ pub(crate) fn format(duration: Duration) -> String {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -94,11 +93,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(rekind_tests::fuzz::seeded(256))]
 
         #[test]
         fn what_is_written_reads_back(milliseconds in 0..400_000_000_u64) {

@@ -167,7 +167,7 @@ fn a_node_that_waits_for_its_cloud_gets_addresses_and_then_loses_the_taint() {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(200))]
+    #![proptest_config(rekind_tests::fuzz::seeded(200))]
 
     /// Envoy refuses a table in which a domain comes twice.
     #[test]

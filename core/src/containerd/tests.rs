@@ -231,7 +231,7 @@ fn the_snapshotter_is_found_wherever_it_is() {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(256))]
+    #![proptest_config(rekind_tests::fuzz::seeded(256))]
 
     #[test]
     fn any_key_and_text_stay_as_they_are(key in "k[\"'.\\\\\\]\n a]{0,6}", text in "(?s).{0,8}", number: i64) {

@@ -110,7 +110,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded(4000))]
+        #![proptest_config(rekind_tests::fuzz::seeded(4000))]
 
         #[test]
         fn what_is_read_is_written_so_that_it_reads_the_same(

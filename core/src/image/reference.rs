@@ -198,7 +198,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded(256))]
+        #![proptest_config(rekind_tests::fuzz::seeded(256))]
 
         #[test]
         fn every_part_is_found_again(

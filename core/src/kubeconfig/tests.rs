@@ -367,7 +367,7 @@ mod unix {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(64))]
+    #![proptest_config(rekind_tests::fuzz::seeded(64))]
 
     #[test]
     fn any_sequence_of_edits_leaves_the_right_entries(

@@ -178,7 +178,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded(32))]
+        #![proptest_config(rekind_tests::fuzz::seeded(32))]
 
         #[test]
         fn a_tarball_that_is_cut_anywhere_is_refused(cut: prop::sample::Index) {

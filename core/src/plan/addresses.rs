@@ -129,6 +129,10 @@ pub(crate) fn held(container: &ContainerDetails) -> Vec<IpAddr> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::proptest;
+    use rekind_tests::fuzz::{damaged, seeded};
+    use serde_json::json;
+
     use super::*;
 
     fn allocated(subnets: &[&str], taken: &[&str], count: usize) -> Result<Vec<String>> {
@@ -157,5 +161,22 @@ mod tests {
         assert_eq!((&*last[0], &*last[4]), ("10.0.0.14", "10.0.0.10"));
         let error = allocated(&["10.0.0.8/29"], &[], 6).unwrap_err();
         assert_eq!(error.to_string(), "network \"kind\" has room for 5 more nodes, not 6");
+    }
+
+    proptest! {
+        #![proptest_config(seeded(500))]
+
+        #[test]
+        fn whatever_a_provider_says_of_a_network_places_are_on_it_and_free(
+            reply in damaged(json!({"subnets": ["10.0.0.0/24", "fc00::/64"], "used_addresses": ["10.0.0.254"]})),
+        ) {
+            let network: Network = serde_json::from_value(reply).unwrap_or_default();
+            let (subnets, taken) = (subnets(&network), network.used_addresses.into_iter().collect());
+            let places = allocate("kind", &subnets, &taken, 3).unwrap_or_default();
+            let mut given = taken.clone();
+            for address in places.iter().flat_map(of) {
+                assert!(subnets.iter().any(|it| it.contains(&address)) && given.insert(address));
+            }
+        }
     }
 }

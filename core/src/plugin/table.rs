@@ -131,6 +131,10 @@ where
 
 #[cfg(test)]
 mod tests {
+    use proptest::proptest;
+    use rekind_tests::fuzz::{damaged, seeded};
+    use serde_json::json;
+
     use super::*;
 
     #[test]
@@ -149,6 +153,20 @@ mod tests {
             let manifest = Manifest { protocol: protocol.into(), requires, ..Manifest::default() };
             let agreed = negotiate(&Version::new(1, 2, 0), &manifest).ok().map(|v| v.to_string());
             assert_eq!(agreed.as_deref(), expected, "{manifest:?}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded(1000))]
+
+        #[test]
+        fn no_manifest_gets_a_version_that_the_host_lacks(
+            manifest in damaged(json!({"protocol": "1.7.1", "requires": ">=1.1"})),
+        ) {
+            let (host, manifest) = (Version::new(1, 2, 0), serde_json::from_value(manifest));
+            if let Ok(Ok(agreed)) = manifest.map(|it| negotiate(&host, &it)) {
+                assert!(agreed.major == 1 && agreed <= host);
+            }
         }
     }
 }

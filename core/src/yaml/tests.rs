@@ -108,7 +108,7 @@ fn values() -> impl Strategy<Value = Value> {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(256))]
+    #![proptest_config(rekind_tests::fuzz::seeded(256))]
 
     #[test]
     fn what_is_written_reads_back_the_same(value in values()) {

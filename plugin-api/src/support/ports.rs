@@ -118,4 +118,19 @@ mod tests {
         assert!(hint("Bind for [::1]:81 failed: port is already allocated").contains(":81'"));
         assert_eq!(hint("no space left on device"), "");
     }
+
+    const PHRASES: &[&str] =
+        &["address already in use", ": bind", " failed: port is", "privileged port ", "port ", ":"];
+
+    proptest::proptest! {
+        #![proptest_config(rekind_tests::fuzz::seeded(1000))]
+
+        /// The hint is pasted into a shell.
+        #[test]
+        fn only_a_number_gets_from_a_message_into_a_hint(text in rekind_tests::fuzz::text_with(PHRASES)) {
+            let hint = explain(Error::other(text)).hint.unwrap_or_default();
+            let hint = hint.replace(|c: char| c.is_ascii_digit(), "");
+            assert!(hint.is_empty() || hint.ends_with("start=`") || hint.ends_with("= :'` shows"), "{hint}");
+        }
+    }
 }

@@ -246,6 +246,8 @@ fn desktop_port(labels: &HashMap<String, String>, key: &str) -> Option<Port> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::proptest;
+    use rekind_tests::fuzz::{damaged, seeded};
     use serde_json::json;
 
     use super::*;
@@ -268,5 +270,28 @@ mod tests {
         let summary = json!({"Names": ["/web/db", "/db"], "Labels": null, "State": "paused"});
         let container = listed(serde_json::from_value(summary).unwrap()).unwrap();
         assert_eq!(container, Container { name: "db".into(), ..Container::default() });
+    }
+
+    fn inspected() -> Value {
+        json!({
+            "State": {"Status": "running", "ExitCode": 0},
+            "Config": {"Image": "node", "Labels": {"desktop.docker.io/ports/80/tcp": "[::1]:2"}},
+            "NetworkSettings": {
+                "Networks": {"kind": {"IPAddress": "172.18.0.2", "GlobalIPv6Address": "fc00::2"}},
+                "Ports": {"6443/tcp": [{"HostIp": "", "HostPort": "40000"}], "80/tcp": null},
+            },
+        })
+    }
+
+    proptest! {
+        #![proptest_config(seeded(1000))]
+
+        #[test]
+        fn any_report_is_read_or_refused(report in damaged(inspected())) {
+            match details(report.clone()) {
+                Ok(found) => assert!(found.report == report && found.ports.len() <= 2),
+                Err(error) => assert_eq!(error.message, "cannot understand Docker's reply"),
+            }
+        }
     }
 }

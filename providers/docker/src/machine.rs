@@ -127,6 +127,8 @@ fn list(value: &Value) -> impl Iterator<Item = &Value> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::proptest;
+    use rekind_tests::fuzz::{damaged, seeded};
     use serde_json::json;
 
     use super::*;
@@ -176,6 +178,26 @@ mod tests {
         ] {
             let info = json!({"Driver": driver, "DriverStatus": [["Backing Filesystem", backing]]});
             assert_eq!(read(info).device_storage.as_deref(), wanted);
+        }
+    }
+
+    fn rootful() -> Value {
+        json!({
+            "Architecture": "x86_64",
+            "Driver": "overlay2",
+            "DriverStatus": [["Backing Filesystem", "extfs"]],
+            "KernelVersion": "6.1",
+            "SecurityOptions": ["name=seccomp,profile=builtin"],
+        })
+    }
+
+    proptest! {
+        #![proptest_config(seeded(1000))]
+
+        #[test]
+        fn what_is_garbled_claims_nothing(info in damaged(rootful())) {
+            let machine = machine(info, &Address::Socket("/s".into()));
+            assert!(!machine.rootless && machine.device_storage.is_none());
         }
     }
 }

@@ -30,7 +30,8 @@ impl Diagnostics {
         });
         // Finch adds the status of the nerdctl that it ran.
         let messages = messages.filter(|message| !message.starts_with("exit status "));
-        messages.map(|it| it.trim_start_matches("1 errors:\n").replace('\n', " ")).collect()
+        let messages = messages.map(|it| it.trim_start_matches("1 errors:\n").replace('\n', " "));
+        messages.filter(|message| !message.is_empty()).collect()
     }
 
     /// The status of the command that `nerdctl exec` ran. Its own is 1 whatever went wrong.
@@ -158,6 +159,9 @@ fn find_last(bytes: &[u8], text: &str) -> Option<usize> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::proptest;
+    use rekind_tests::fuzz::{seeded, text_with};
+
     use super::*;
 
     fn line(level: &str, message: &str) -> String {
@@ -187,5 +191,26 @@ mod tests {
         let pieces = [STARTED, "a", &own, "b", &last];
         let passed = pieces.map(|piece| sieve.push(piece.as_bytes())).concat();
         assert_eq!((String::from_utf8(passed).unwrap(), sieve.started), (format!("a{own}b"), true));
+    }
+
+    const PHRASES: &[&str] =
+        &[LINE_START, " level=fatal msg=", "\"", "\n", "exec failed with exit code ", "panic: "];
+
+    proptest! {
+        #![proptest_config(seeded(1000))]
+
+        #[test]
+        fn no_byte_is_lost_however_reads_fall(text in text_with(PHRASES), size in 1..30_usize) {
+            let mut sieve = Sieve::default();
+            let passed = Vec::from_iter(text.as_bytes().chunks(size).flat_map(|it| sieve.push(it)));
+            assert_eq!([passed, sieve.held].concat(), text.as_bytes());
+        }
+
+        #[test]
+        fn any_output_gives_an_error_that_says_something(text in text_with(PHRASES)) {
+            let diagnostics = Diagnostics(text);
+            assert!(diagnostics.exit_code().is_none() || !diagnostics.faults().is_empty());
+            assert_ne!(diagnostics.error("nerdctl", ExitStatus::default()).message, "");
+        }
     }
 }

@@ -149,6 +149,8 @@ pub(crate) fn list(value: &Value) -> impl Iterator<Item = &Value> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::proptest;
+    use rekind_tests::fuzz::{damaged, seeded};
     use serde_json::json;
 
     use super::*;
@@ -187,5 +189,24 @@ mod tests {
         let record = Record(json!({"Labels": labels}));
         assert_eq!(record.addresses_on("kind"), [address::<IpAddr>("10.4.1.9").unwrap()]);
         assert_eq!((record.addresses_on("other").len(), record.state()), (0, State::Stopped));
+    }
+
+    fn sample() -> Value {
+        let ports = json!([{"HostPort": 1, "ContainerPort": 2, "Protocol": "tcp", "HostIP": ""}]);
+        let labels = json!({"nerdctl/name": "a", "nerdctl/ip": "10.4.1.2", "nerdctl/ports": "[]"});
+        running(labels, json!({"PortMappings": ports})).0
+    }
+
+    proptest! {
+        #![proptest_config(seeded(1000))]
+
+        #[test]
+        fn any_record_is_read_and_keeps_its_secrets(record in damaged(sample())) {
+            let record = Record(record);
+            assert!(record.addresses_on("kind").len() <= 4);
+            let (listed, details) = (record.listed(), record.details());
+            assert_eq!(listed.state, details.state);
+            assert!(!details.report.to_string().contains("TOKEN"));
+        }
     }
 }

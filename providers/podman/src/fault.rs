@@ -215,4 +215,22 @@ mod tests {
         assert_eq!(from_reply(500, &[0xff; 9000]).message.chars().count(), MAX_MESSAGE_CHARS);
         assert_eq!(said_once("a: b: c: b: c"), "a: b: c");
     }
+
+    const PHRASES: &[&str] = &[
+        "statfs ",
+        ": no such file or directory",
+        "privileged port ",
+        ": bind",
+        "address already in use",
+        "İ",
+    ];
+
+    proptest::proptest! {
+        #![proptest_config(rekind_tests::fuzz::seeded(1000))]
+
+        #[test]
+        fn any_refusal_says_something(status: u16, text in rekind_tests::fuzz::text_with(PHRASES)) {
+            assert_ne!(refusal(status, &text).message, "");
+        }
+    }
 }

@@ -41,7 +41,7 @@ fn check(text: &[u8]) -> std::result::Result<(), TestCaseError> {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(256))]
+    #![proptest_config(rekind_tests::fuzz::seeded(256))]
 
     #[test]
     fn any_value_in_any_field_is_handled(place: Index, value in replacements()) {

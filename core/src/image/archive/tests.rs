@@ -142,7 +142,7 @@ fn too_many_documents_are_refused() {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(256))]
+    #![proptest_config(rekind_tests::fuzz::seeded(256))]
 
     #[test]
     fn an_archive_that_is_cut_short_is_never_whole(blocks in 0..9_usize, extra in prop_oneof![Just(0), 0..512_usize]) {

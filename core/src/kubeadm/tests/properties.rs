@@ -32,7 +32,7 @@ fn with_patches(patches: impl IntoIterator<Item = Value>) -> Config {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(128))]
+    #![proptest_config(rekind_tests::fuzz::seeded(128))]
 
     #[test]
     fn ordinary_fields_merge_as_rfc_7386_says(target in values("[abc]"), patch in values("[abc]")) {

@@ -104,7 +104,6 @@ fn authority(uri: &Uri) -> Option<(Option<String>, String, Option<u16>)> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -131,9 +130,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(4), failure_persistence: None, ..ProptestConfig::default()
-        })]
+        #![proptest_config(rekind_tests::fuzz::seeded(256))]
 
         #[test]
         fn a_host_is_never_empty(text in "(tcp|ssh)://[a1:@/\\[\\]%;. -]{0,12}") {

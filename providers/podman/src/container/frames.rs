@@ -97,17 +97,14 @@ async fn payload(
 mod tests {
     use futures_util::FutureExt;
     use proptest::collection::vec;
-    use proptest::prelude::{ProptestConfig, any, proptest};
-    use proptest::test_runner::RngSeed;
+    use proptest::prelude::{any, proptest};
     use tokio::io::BufReader;
 
     use super::*;
     use crate::mock::frame;
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
-        })]
+        #![proptest_config(rekind_tests::fuzz::seeded(64))]
         #[test]
         fn streams_are_whole_however_reads_fall(
             frames in vec((1..=2_u8, vec(any::<u8>(), 0..700)), 0..6),

@@ -113,7 +113,10 @@ impl Listed {
 
 pub(crate) async fn inspect(api: &Api, name: &str) -> Result<ContainerDetails> {
     // podman-api would have Podman add up the container's files each time.
-    let report: Value = api.http.libpod(Method::GET, super::path(name, "json")).read().await?;
+    details(api.http.libpod(Method::GET, super::path(name, "json")).read().await?)
+}
+
+fn details(report: Value) -> Result<ContainerDetails> {
     let Inspected { state: status, network_settings } = json::read(report.clone())?;
     let [image, created] = ["ImageName", "Created"].map(|it| report[it].as_str().map(Into::into));
     let mut details = ContainerDetails {
@@ -144,5 +147,46 @@ fn state(status: &str) -> State {
         "running" => State::Running,
         "configured" | "created" | "initialized" | "exited" | "stopped" => State::Stopped,
         _ => State::Other,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::proptest;
+    use rekind_tests::fuzz::{damaged, seeded};
+
+    use super::*;
+
+    fn inspected() -> Value {
+        json!({
+            "ImageName": "node",
+            "State": {"Status": "running", "ExitCode": 0},
+            "NetworkSettings": {
+                "Networks": {"kind": {"IPAddress": "10.89.0.2", "GlobalIPv6Address": "fc00::2"}},
+                "Ports": {"6443/tcp": [{"HostIp": "127.0.0.1", "HostPort": "40000"}]},
+            },
+        })
+    }
+
+    proptest! {
+        #![proptest_config(seeded(1000))]
+
+        #[test]
+        fn any_report_is_read_or_refused(report in damaged(inspected())) {
+            match details(report.clone()) {
+                Ok(found) => assert!(found.report == report && found.ports.len() <= 1),
+                Err(error) => assert_eq!(error.message, "cannot read Podman's reply"),
+            }
+        }
+
+        #[test]
+        fn a_listed_container_has_its_first_name(
+            entry in damaged(json!({"Names": ["a", "b"], "Labels": ["k=v"], "State": "exited"})),
+        ) {
+            let listed = json::read(entry.clone()).ok().and_then(Listed::describe);
+            if let Some(container) = listed.filter(|_| entry.is_object()) {
+                assert_eq!(entry["Names"][0], container.name);
+            }
+        }
     }
 }

@@ -1,8 +1,7 @@
 use std::fs;
 
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE, Engine};
-use proptest::prelude::{ProptestConfig, proptest};
-use proptest::test_runner::RngSeed;
+use proptest::prelude::proptest;
 use rekind_plugin_api::message::Commit;
 use rekind_plugin_api::{Call, ErrorKind, Event, Provider, pipe};
 use serde_json::{Value, json};
@@ -12,9 +11,7 @@ use crate::environment::Environment;
 use crate::mock::{Heard, Mock, Reply, ok, refuse};
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
-    })]
+    #![proptest_config(rekind_tests::fuzz::seeded(256))]
     #[test]
     fn a_tag_is_dropped_only_beside_a_digest_and_a_port_never(
         repository in "(localhost(:5000)?/|r\\.test:[0-9]{1,4}/)?[a-z]{1,3}(/[a-z]{1,3})?",
