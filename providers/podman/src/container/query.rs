@@ -69,10 +69,11 @@ struct Binding {
 }
 
 pub(crate) async fn list(connection: &Connection, filter: &Filter) -> Result<Containers> {
-    let listed: Vec<Listed> = match connection.shortcut().await? {
-        // One `podman ps` takes less than starting a service, and often nothing else is asked.
+    // One `podman ps` takes less than starting a service. But whoever asks for a certain cluster
+    // goes on to use it, and needs the service anyway.
+    let shortcut = if filter.value.is_none() { connection.shortcut().await? } else { None };
+    let listed: Vec<Listed> = match shortcut {
         Some(mut podman) => {
-            // The command line would split a value at its commas, so values are compared here.
             podman.args(["ps", "--all", "--format=json", "--filter"]);
             podman.arg(format!("label={}", filter.label));
             json::parse(&within(REPLY_LIMIT, process::output(podman)).await.map_err(broken)?)?
