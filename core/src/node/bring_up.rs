@@ -59,12 +59,11 @@ impl BringUp {
     /// Puts rekind's files in, which lets the node boot, and reports what it then is.
     pub(crate) async fn deliver(&self, role: Role) -> Result<Survey> {
         // Images to unpack ahead of need: each group at once, the most urgent first. The add-ons'
-        // would only take the processor from the API server as it starts.
+        // fit into the second for which the starting kubelet leaves the processor idle.
         let images: &[&str] = match role {
             Role::ControlPlane => &[
                 "pause|etcd|kube-apiserver",
                 "kube-scheduler|kube-controller-manager",
-                "once-ready",
                 "kube-proxy|coredns",
             ],
             Role::Worker => &["pause|kube-proxy"],
