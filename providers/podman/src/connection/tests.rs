@@ -132,20 +132,29 @@ async fn a_service_that_cannot_start_says_why() {
 }
 
 #[tokio::test]
-async fn listing_starts_no_service_and_takes_labels_in_either_shape() {
-    let directory = tempfile::tempdir().unwrap();
+async fn listing_needs_a_service_only_for_a_value_and_takes_labels_in_either_shape() {
     let listed = json!([
         { "Names": ["map"], "Labels": { "k": "a,b=c" }, "State": "running" },
         { "Names": ["list"], "Labels": ["k=a,b=c"], "State": "exited" },
         { "Names": ["other"], "Labels": { "k": "a" }, "State": "paused" },
         { "Names": ["bare"], "Labels": null },
     ]);
-    mock::program(directory.path(), "podman", &format!("[ $1 = ps ] && echo '{listed}'"));
-    let filter = Filter { label: "k".into(), value: Some("a,b=c".into()) };
-    let found = crate::container::list(&private(directory.path()), &filter).await.unwrap();
-    let found: Vec<_> =
-        found.containers.iter().map(|c| format!("{} {:?}", c.name, c.state)).collect();
-    assert_eq!(found, ["map Running", "list Stopped"]);
+    let mock = Mock::new([("containers/json", ok(listed.clone()))]);
+    let directory = mock.directory.path();
+    let script = format!(
+        r#"[ $1 = ps ] && echo '{listed}' && exit; ln -s "${{0%/*}}/sock" "${{4#unix://}}"; exec cat"#
+    );
+    mock::program(directory, "podman", &script);
+    let connection = private(directory);
+    let list = async |value: Option<&str>| {
+        let filter = Filter { label: "k".into(), value: value.map(Into::into) };
+        let found = crate::container::list(&connection, &filter).await.unwrap().containers;
+        found.iter().map(|c| format!("{} {:?}", c.name, c.state)).collect::<Vec<_>>()
+    };
+    assert_eq!(list(None).await, ["map Running", "list Stopped", "other Other"]);
+    assert!(mock.requests("").is_empty());
+    assert_eq!(list(Some("a,b=c")).await, ["map Running", "list Stopped"]);
+    assert_eq!(mock.requests("containers/json").len(), 1);
 }
 
 #[tokio::test]
