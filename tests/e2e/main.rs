@@ -12,6 +12,7 @@ mod doctor;
 mod failures;
 mod harness;
 mod load;
+mod manual;
 mod members;
 mod packages;
 mod providers;
