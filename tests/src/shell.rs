@@ -1,5 +1,6 @@
 //! Commands in the sandbox or the virtual machine.
 
+use std::ffi::OsString;
 use std::io::{Read, Seek, Write};
 use std::time::Duration;
 use std::{fmt, process};
@@ -200,6 +201,14 @@ fn capture(arguments: &[&str], input: &[u8]) -> Output {
             .stdin(stdin)
             .stdout(stdout.try_clone()?)
             .stderr(stderr.try_clone()?);
+        // Build scripts watch these, so a Cargo that inherited them would compile its crates anew.
+        let of_this_package = |name: &OsString| {
+            let name = name.to_string_lossy();
+            name.starts_with("CARGO_MANIFEST_") || name.starts_with("CARGO_PKG_")
+        };
+        for name in std::env::vars_os().map(|(name, _)| name).filter(of_this_package) {
+            command.env_remove(name);
+        }
         let status = command.status()?.code().unwrap_or(-1);
         let script = format!("testbed {}", arguments.join(" "));
         Ok(Output { script, status, stdout: contents(stdout)?, stderr: contents(stderr)? })
