@@ -42,7 +42,7 @@ fn from_a_first_cluster_to_a_snapshot() {
     prints("getting-started", "A first cluster", "kind-control-plane   Ready");
     nothing_is_left(&cluster);
 
-    prints("load-balancers", "Load balancers, Gateways and Ingress", "");
+    follow(&cluster, "load-balancers", "Load balancers, Gateways and Ingress", "");
     cluster.shell().eventually("rekind get services | grep http://127.0.0.1:8080");
     prints("commands", "Output", "kind-control-plane\trunning\tv1.36.3");
     prints("patches", "Patches", "kind: ClusterConfiguration");
