@@ -105,6 +105,9 @@ methods! {
     "container.list" => fn list_containers(Filter) -> Containers;
     /// Describes a container in full.
     "container.inspect" => fn inspect_container(Named) -> ContainerDetails;
+    /// Says where this machine sees a running container's files, if it does.
+    /// Needs [`capability::ROOT`].
+    "container.root" => fn container_root(Named) -> Root;
     /// Writes what a container has logged so far to the output.
     "container.logs" => fn container_logs(Named) -> Empty;
     /// Runs a command in a container, with the call's streams and no terminal.

@@ -7,6 +7,7 @@ use std::time::Duration;
 use ipnet::IpNet;
 use rekind_plugin_api::message::{
     Attachment, ContainerSpec, Exec, Location, Mount, Network, Port, Protocol, State, Stop, Volume,
+    capability,
 };
 use rekind_plugin_api::{Call, ErrorKind, pipe};
 use tokio::io::AsyncReadExt;
@@ -185,6 +186,19 @@ pub(super) async fn traffic(bench: &Bench) -> Checked {
 pub(super) async fn logs(bench: &Bench) -> Checked {
     bench.logged(PLAIN, "to the output").await?;
     bench.logged(PLAIN, "to the errors").await.map(drop)
+}
+
+pub(super) async fn root(bench: &Bench) -> Checked {
+    if !bench.engine.can(capability::ROOT) {
+        return Err(Miss::Skip("the provider does not claim \"root\""));
+    }
+    let name = bench.container(PLAIN);
+    let Some(root) = bench.engine.root(&name).await? else {
+        return Err(Miss::Skip("the container is not to be seen from this machine"));
+    };
+    bench.shell(PLAIN, "cat /proc/sys/kernel/hostname >/dev/shm/name").await?;
+    let found = std::fs::read_to_string(root.join("dev/shm/name")).map_err(Error::from)?;
+    same("a file in one of its mounts", found.trim(), &name)
 }
 
 pub(super) async fn stop(bench: &Bench) -> Checked {

@@ -66,6 +66,7 @@ pub(super) const ROWS: &[Row] = rows! {
     "container.create: gives the addresses asked for", [EXEC] => containers::addresses;
     "container.create: publishes given and chosen ports", [RUNNING] => containers::ports;
     "container.create: a published port carries traffic", [RUNNING] => containers::traffic;
+    "container.root: shows the container's files", [EXEC] => containers::root;
     "container.logs: has output and errors", [RUNNING] => containers::logs;
 
     SYSTEM, [RUNNABLE, NETWORK] => system::start;

@@ -3,13 +3,14 @@
 mod exec;
 mod pull;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use ipnet::Ipv4Net;
 use rekind_plugin_api::message::{
     Container, ContainerDetails, ContainerSpec, Empty, EngineInfo, Filter, Image, Network,
-    NetworkSpec, Stop,
+    NetworkSpec, Stop, capability,
 };
 use rekind_plugin_api::{Call, ErrorKind, Provider};
 use tokio::sync::OnceCell;
@@ -114,6 +115,15 @@ impl Engine {
         container: &str,
     ) -> Result<Option<ContainerDetails>> {
         found(self.inspect(container).await)
+    }
+
+    /// Where this machine sees a running container's files, if it does.
+    pub(crate) async fn root(&self, container: &str) -> Result<Option<PathBuf>> {
+        if !self.can(capability::ROOT) {
+            return Ok(None);
+        }
+        let root = self.limited(self.provider.container_root(container.into(), self.call()));
+        Ok(root.await?.path.map(PathBuf::from))
     }
 
     /// `subnet` counts only if the network has to be made.

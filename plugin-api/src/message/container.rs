@@ -113,6 +113,12 @@ messages! {
         pub report: serde_json::Value,
     }
 
+    /// A way to a running container's files that needs no command in it.
+    pub struct Root {
+        /// The directory that is its `/`, mounts included, if the caller may enter it.
+        pub path: Option<String>,
+    }
+
     /// Asks for a command to be run, as the container's user and with its environment.
     pub struct Exec {
         /// The container.

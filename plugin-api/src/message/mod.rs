@@ -45,6 +45,8 @@ pub mod capability {
     pub const DEVICES: &str = "devices";
     /// It heeds a container's `cpu_millis` and `memory_bytes`.
     pub const LIMITS: &str = "limits";
+    /// It has `container.root`.
+    pub const ROOT: &str = "root";
     /// It heeds a network's `ipv4_subnet`.
     pub const SUBNET: &str = "subnet";
     /// Several containers may be created and started at the same time.

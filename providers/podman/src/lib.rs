@@ -34,6 +34,7 @@ pub const DEFINITION: Definition = Definition {
         capability::DEVICES,
         capability::LIMITS,
         capability::PARALLEL_START,
+        capability::ROOT,
         capability::SUBNET,
     ],
     open: |_| Ok(Box::new(Podman::new(Environment::current()))),
@@ -136,6 +137,10 @@ impl Provider for Podman {
 
     async fn inspect_container(&self, container: Named, _: Call) -> Result<ContainerDetails> {
         container::inspect(self.api().await?, &container.name).await
+    }
+
+    async fn container_root(&self, container: Named, _: Call) -> Result<Root> {
+        container::root(self.api().await?, &container.name).await
     }
 
     async fn container_logs(&self, container: Named, mut call: Call) -> Result<Empty> {

@@ -5,6 +5,7 @@ mod conmon;
 mod exec;
 mod frames;
 mod query;
+mod root;
 mod settings;
 
 use std::time::Duration;
@@ -17,6 +18,7 @@ use serde::Deserialize;
 
 pub(crate) use self::exec::exec;
 pub(crate) use self::query::{inspect, list};
+pub(crate) use self::root::root;
 use self::settings::Settings;
 use crate::connection::{Api, REPLY_LIMIT, escape, within};
 use crate::fault;
