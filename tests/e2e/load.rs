@@ -90,6 +90,13 @@ fn only_what_a_node_lacks_is_sent(shell: &Shell, images: &Images) {
     load("load-web:one").success().says(LOADING);
     assert_eq!(mark_in_pod(shell, "load-web:one"), "load-web:two");
 
+    // Podman shows a node's files, so its containerd is asked directly, and nothing is remembered.
+    let again = load("load-web:one -v 9").success().says(PRESENT);
+    assert!(!again.stderr.contains("running ctr"), "{again}");
+    shell.run(format!("podman exec {WORKER} crictl rmi load-web:one"));
+    let gone = load("load-web:one -v 9").success().says(&format!("{LOADING} {WORKER:?}"));
+    assert!(!gone.stderr.contains("running containerd"), "{gone}");
+
     load("load-absent").failure().says(r#"image: "load-absent" not present locally"#);
     load(&format!("load-web:one --nodes {WORKER},other"))
         .failure()

@@ -1,10 +1,12 @@
-//! containerd's configuration in a node: the user's patches, and finding the snapshotter.
+//! containerd in a node: the user's patches to its config, and what it can be asked.
 //!
 //! Patches may hold registry passwords, so nothing here quotes a value or a line of one.
 
+mod grpc;
 mod names;
 mod registries;
 mod snapshotter;
+mod socket;
 #[cfg(test)]
 mod tests;
 
@@ -12,6 +14,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 pub(crate) use snapshotter::snapshotter;
+pub(crate) use socket::Socket;
 
 use crate::config::ContainerdPatches;
 use crate::error::Context;

@@ -1,10 +1,11 @@
-//! A node's image store, through `ctr`.
+//! A node's image store, through `ctr`, or for questions through containerd's socket if that is in reach.
 
 use std::collections::HashMap;
 
 use rekind_plugin_api::Input;
 
-use crate::{Engine, Error, Node, Result, containerd};
+use crate::containerd::{self, Socket};
+use crate::{Engine, Error, Node, Result};
 
 const IMAGES: [&str; 3] = ["ctr", "--namespace=k8s.io", "images"];
 
@@ -32,6 +33,12 @@ pub(super) enum Lack {
     Everything,
 }
 
+/// What an import must know of a node's containerd.
+struct Runtime {
+    snapshotter: String,
+    is_version_1: bool,
+}
+
 impl Store<'_> {
     /// What the node has of `images`.
     pub(super) async fn inventory(self, images: &[Wanted]) -> Result<Inventory> {
@@ -40,10 +47,13 @@ impl Store<'_> {
                 .with_hint("run `rekind start cluster`, or leave it out with --nodes"));
         }
         // Without filters, ctr would add up the size of every image in the node.
-        let filters = images.iter().flat_map(|Wanted { id, names }| {
+        let filters = Vec::from_iter(images.iter().flat_map(|Wanted { id, names }| {
             let names = names.iter().chain([id]).map(|name| format!("name=={name:?}"));
             names.chain([format!("target.digest=={id:?}")])
-        });
+        }));
+        if let Some(targets) = self.ask(async |socket| socket.images(&filters).await).await {
+            return Ok(Inventory(targets));
+        }
         let command = IMAGES.into_iter().chain(["list"]).map(String::from).chain(filters);
         let listing = self.engine.command(self.node.name(), command).run().await?;
         Ok(Inventory::parse(&String::from_utf8_lossy(&listing)))
@@ -57,22 +67,46 @@ impl Store<'_> {
 
     /// Stores and unpacks the images of an archive.
     pub(super) async fn import(self, archive: Input) -> Result<()> {
-        let dump = self.engine.command(self.node.name(), ["containerd", "config", "dump"]);
-        let options = import_options(&String::from_utf8_lossy(&dump.run().await?))?;
+        let options = self.runtime().await?.import_options();
         let command = IMAGES.into_iter().chain(["import"]).map(String::from).chain(options);
         let import = self.engine.command(self.node.name(), command).label("ctr images import");
         import.input_from(archive).limit(super::transfer::LIMIT).run().await.map(drop)
     }
+
+    async fn runtime(self) -> Result<Runtime> {
+        let both =
+            async |socket: Socket| tokio::try_join!(socket.snapshotter(), socket.is_version_1());
+        if let Some((snapshotter, is_version_1)) = self.ask(both).await {
+            return Ok(Runtime { snapshotter, is_version_1 });
+        }
+        let dump = self.engine.command(self.node.name(), ["containerd", "config", "dump"]);
+        Runtime::from_dump(&String::from_utf8_lossy(&dump.run().await?))
+    }
+
+    /// The socket only saves time. If it fails, a command gives the answer, or the better error.
+    async fn ask<T>(self, question: impl AsyncFnOnce(Socket) -> Result<T>) -> Option<T> {
+        let root = self.engine.root(self.node.name()).await.ok()??;
+        let answer = question(Socket(root)).await;
+        answer.inspect_err(|error| tracing::debug!("running a command after all: {error}")).ok()
+    }
 }
 
-fn import_options(config_dump: &str) -> Result<Vec<String>> {
-    let snapshotter = format!("--snapshotter={}", containerd::snapshotter(config_dump)?);
-    // containerd 2 would use its transfer service, which moves 32 KiB at a time and unpacks only
-    // for snapshotters that it was told of. Version 2 is containerd 1, which may lack the flag.
-    let local = !config_dump.lines().any(|line| line.trim_end() == "version = 2");
-    // The archive lists only complete platforms, and the one that it has may be foreign.
-    let options = [snapshotter.as_str(), "--all-platforms"].into_iter();
-    Ok(options.chain(local.then_some("--local")).chain(["-"]).map(String::from).collect())
+impl Runtime {
+    fn from_dump(config_dump: &str) -> Result<Self> {
+        // containerd dumps its config in the newest version that it knows.
+        let is_version_1 = config_dump.lines().any(|line| line.trim_end() == "version = 2");
+        Ok(Self { snapshotter: containerd::snapshotter(config_dump)?, is_version_1 })
+    }
+
+    fn import_options(&self) -> Vec<String> {
+        let snapshotter = format!("--snapshotter={}", self.snapshotter);
+        // The archive lists only complete platforms, and the one that it has may be foreign.
+        let options = [snapshotter.as_str(), "--all-platforms"].into_iter();
+        // containerd 2 would use its transfer service, which moves 32 KiB at a time and unpacks
+        // only for snapshotters that it was told of. containerd 1 may lack the flag.
+        let local = (!self.is_version_1).then_some("--local");
+        options.chain(local).chain(["-"]).map(String::from).collect()
+    }
 }
 
 impl Inventory {
@@ -138,12 +172,15 @@ mod tests {
     fn each_config_version_gets_its_snapshotter_and_flags() {
         let old =
             "version = 2\n[plugins.'io.containerd.grpc.v1.cri'.containerd]\nsnapshotter = 'native'";
-        assert_eq!(import_options(old).unwrap(), ["--snapshotter=native", "--all-platforms", "-"]);
+        assert_eq!(
+            Runtime::from_dump(old).unwrap().import_options(),
+            ["--snapshotter=native", "--all-platforms", "-"]
+        );
         for version in [3, 4] {
             let new = format!(
                 "version = {version}\n[plugins.'io.containerd.cri.v1.images']\nsnapshotter = 'fuse-overlayfs'"
             );
-            let options = import_options(&new).unwrap();
+            let options = Runtime::from_dump(&new).unwrap().import_options();
             assert_eq!(
                 options,
                 ["--snapshotter=fuse-overlayfs", "--all-platforms", "--local", "-"]
