@@ -46,6 +46,8 @@ impl Service {
             podman.arg(format!("unix://{}", socket.display()));
             // With these it would serve a socket that systemd passed to us, or speak in our name.
             podman.env_remove("LISTEN_FDS").env_remove("NOTIFY_SOCKET");
+            // For `info` it has dpkg search every package for each of its helpers, to no purpose.
+            podman.env("DPKG_ADMINDIR", "/nonexistent");
             podman
         })
         .await
