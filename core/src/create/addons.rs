@@ -12,6 +12,7 @@ use crate::plan::{NodePlan, Plan};
 use crate::{Result, registry};
 
 const COREDNS: &str = "/apis/apps/v1/namespaces/kube-system/deployments";
+const DEFAULT_PROBE_SECONDS: u64 = 10;
 
 /// Registers the nodes, and makes what a first pod needs and the controller manager would be late with.
 #[instrument(name = "first objects", skip_all)]
@@ -52,19 +53,31 @@ async fn register(api: &Api, node: &NodePlan) -> Result<()> {
     api.patch(&path, "application/merge-patch+json", &node.object).await
 }
 
-/// CoreDNS fails its first readiness probe by a moment, and the next comes ten seconds later.
-/// A start-up probe has the kubelet ask as soon as it is up, and costs nothing afterwards.
 async fn hasten_dns(api: &Api) -> Result<()> {
     let selected = format!("{COREDNS}?fieldSelector=metadata.name%3Dcoredns");
     let deployment = api.watch(&selected, |found| found.get("coredns").cloned()).await?;
-    let container = &deployment["spec"]["template"]["spec"]["containers"][0];
-    let check = &container["readinessProbe"]["httpGet"];
-    if check.is_null() || !container["startupProbe"].is_null() {
-        return Ok(());
-    }
-    let probe = json!({ "httpGet": check, "periodSeconds": 1, "failureThreshold": 3600 });
-    let patch = json!([{ "op": "add", "path": "/spec/template/spec/containers/0/startupProbe", "value": probe }]);
+    let Some(patch) = prompt_probes(&deployment) else { return Ok(()) };
     api.patch(&format!("{COREDNS}/coredns"), "application/json-patch+json", &patch).await
+}
+
+/// CoreDNS fails its first readiness probe by a moment, and the next comes ten seconds later.
+/// A start-up probe has the kubelet ask as soon as it is up, and costs nothing afterwards.
+fn prompt_probes(deployment: &Value) -> Option<Value> {
+    const CONTAINER: &str = "/spec/template/spec/containers/0";
+    let container = deployment.pointer(CONTAINER)?;
+    let readiness = &container["readinessProbe"];
+    if readiness["httpGet"].is_null() || !container["startupProbe"].is_null() {
+        return None;
+    }
+    let add = |field, value| json!({ "op": "add", "path": format!("{CONTAINER}/{field}"), "value": value });
+    let probe =
+        json!({ "httpGet": readiness["httpGet"], "periodSeconds": 1, "failureThreshold": 3600 });
+    let mut patch = vec![add("startupProbe", probe)];
+    // A kubelet that is younger than a probe's period first sleeps for a random part of that.
+    if readiness["periodSeconds"] == DEFAULT_PROBE_SECONDS {
+        patch.push(add("readinessProbe/periodSeconds", json!(3)));
+    }
+    Some(patch.into())
 }
 
 /// Runs the phases of `kubeadm init` that need the API.
@@ -94,4 +107,33 @@ pub(super) async fn install(api: &Api, objects: &[Value]) -> Result<()> {
         api.create(&collection, object).await.context(&what)?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The periods of the start-up and the readiness probe, after tuning.
+    fn periods(container: &Value) -> [Value; 2] {
+        let mut deployment =
+            json!({ "spec": { "template": { "spec": { "containers": [container] } } } });
+        if let Some(patch) = prompt_probes(&deployment) {
+            let patch: json_patch::Patch = serde_json::from_value(patch).unwrap();
+            json_patch::patch(&mut deployment, &patch).unwrap();
+        }
+        let container = &deployment["spec"]["template"]["spec"]["containers"][0];
+        ["startupProbe", "readinessProbe"].map(|probe| container[probe]["periodSeconds"].clone())
+    }
+
+    #[test]
+    fn the_probes_of_coredns_are_hastened_unless_they_are_patched() {
+        let every = |seconds| json!({ "httpGet": { "port": 8181 }, "periodSeconds": seconds });
+        assert_eq!(periods(&json!({ "readinessProbe": every(10) })), [1, 3]);
+        assert_eq!(periods(&json!({ "readinessProbe": every(20) })), [1, 20]);
+        assert_eq!(
+            periods(&json!({ "readinessProbe": every(10), "startupProbe": every(5) })),
+            [5, 10]
+        );
+        assert_eq!(periods(&json!({})), [Value::Null, Value::Null]);
+    }
 }
