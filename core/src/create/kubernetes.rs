@@ -46,6 +46,7 @@ impl Creation<'_> {
             .shared();
         // The credentials come from the first node while it starts, and never if it fails.
         let made = tokio::select! {
+            biased;
             Err(error) = first_node.clone() => return Err(error),
             made = load_balancer => made?,
         };

@@ -145,10 +145,11 @@ impl<'a> Creation<'a> {
             return self.restore(snapshot).await;
         }
         let launched = self.launch().await?;
-        let ((), (), entry) = tokio::try_join!(
+        // Commands in one node start one after another, so the most urgent is asked for first.
+        let (entry, (), ()) = tokio::try_join!(
+            self.start_kubernetes(&launched),
             self.check_from_node(&launched.host),
             self.start_registries(&launched),
-            self.start_kubernetes(&launched),
         )?;
         for forward in &self.config.settings.ports {
             self.cluster().await?.publish(forward, None).await?;

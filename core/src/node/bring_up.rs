@@ -58,14 +58,11 @@ impl BringUp {
 
     /// Puts rekind's files in, which lets the node boot, and reports what it then is.
     pub(crate) async fn deliver(&self, role: Role) -> Result<Survey> {
-        // Images to unpack ahead of need: each group at once, the most urgent first. The add-ons'
-        // fit into the second for which the starting kubelet leaves the processor idle.
+        // Images to unpack ahead of need: each group at once, the most urgent first.
         let images: &[&str] = match role {
-            Role::ControlPlane => &[
-                "pause|etcd|kube-apiserver",
-                "kube-scheduler|kube-controller-manager",
-                "kube-proxy|coredns",
-            ],
+            Role::ControlPlane => {
+                &["pause|etcd|kube-apiserver", "kube-scheduler|kube-controller-manager"]
+            }
             Role::Worker => &["pause|kube-proxy"],
         };
         let mut files = [vec![NodeFile::plain(BORN, "")], boot_files()].concat();

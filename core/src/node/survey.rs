@@ -18,6 +18,8 @@ pub(crate) struct Survey {
     /// The machine's, which the kubelet takes for the node's.
     pub cpus: u64,
     pub memory_bytes: u64,
+    /// What the engine gave the node, and so the least that a rootless one can have.
+    pub oom_score_adj: Option<i16>,
     pub user_namespace: bool,
     pub cgroup_v1: bool,
     pub containerd_config: String,
@@ -45,6 +47,7 @@ impl Survey {
             limited: values("limited").cloned().collect(),
             cpus: values("cpus").find_map(|count| count.parse().ok()).unwrap_or_default(),
             memory_bytes: values("memory").find_map(|bytes| bytes.parse().ok()).unwrap_or_default(),
+            oom_score_adj: values("oom-score-adj").find_map(|score| score.parse().ok()),
             user_namespace: values("user-namespace").next().is_some(),
             cgroup_v1: values("cgroup-v1").next().is_some(),
             containerd_config: files

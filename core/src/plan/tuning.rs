@@ -9,7 +9,7 @@ use crate::node::Survey;
 
 const KIND_TOKEN: &str = "abcdef.0123456789abcdef";
 
-/// Makes the kubelet content with the cgroups that the node has.
+/// Makes the kubelet content with the cgroups and rights that the node has.
 pub(super) fn adapt(documents: &mut Documents, survey: &Survey) {
     let kubelet = &mut documents.kubelet;
     if !survey.missing_controllers.is_empty() {
@@ -31,6 +31,10 @@ pub(super) fn adapt(documents: &mut Documents, survey: &Survey) {
     }
     if survey.cgroup_v1 && survey.version.minor() >= 35 {
         set_default(kubelet, "failCgroupV1", json!(false));
+    }
+    // It may not lower its score there, and would spend 0.2 s of every start on trying.
+    if let Some(score) = survey.oom_score_adj.filter(|_| survey.user_namespace) {
+        set_default(kubelet, "oomScoreAdj", json!(score));
     }
 }
 

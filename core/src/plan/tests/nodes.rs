@@ -25,6 +25,7 @@ fn plan_with(body: &str, change: impl Fn(&mut Survey)) -> Result<Plan> {
             limited: Vec::new(),
             cpus: 8,
             memory_bytes: 16 << 30,
+            oom_score_adj: Some(200),
             user_namespace: false,
             cgroup_v1: false,
             containerd_config: String::new(),
@@ -213,6 +214,16 @@ fn only_a_node_that_lacks_controllers_does_without_limits() {
         (&lacking["cgroupDriver"], &lacking["cgroupsPerQOS"]),
         (&json!("cgroupfs"), &json!(false))
     );
+}
+
+#[test]
+fn only_a_rootless_kubelet_keeps_the_oom_score_that_it_has() {
+    let score = |body: &str, rootless| {
+        let plan = plan_with(body, |it| it.user_namespace = rootless).unwrap();
+        document(&plan.first, ORDINARY, "KubeletConfiguration")["oomScoreAdj"].take()
+    };
+    assert_eq!((score("", true), score("", false)), (json!(200), Value::Null));
+    assert_eq!(score(&patch("KubeletConfiguration", "oomScoreAdj: 500"), true), 500);
 }
 
 #[test]
