@@ -71,7 +71,10 @@ impl<'a> Loader<'a> {
             let lacking = self.tag_or_select(&found.given, wanted, &inventories).await;
             if !lacking.is_empty() {
                 let sent = self.stream(&found.given, &lacking, self.save(found, wanted, &lacking));
-                faults.extend(sent.await.err());
+                match sent.await {
+                    Ok(_) => restore_ids(std::slice::from_ref(wanted), &inventories).await,
+                    Err(error) => faults.push(error),
+                }
             }
         }
         Error::gather(faults)
@@ -82,12 +85,12 @@ impl<'a> Loader<'a> {
         let label = if path == "-" { "standard input".into() } else { path.display().to_string() };
         let (source, wanted) = open(path).context(format!("cannot open {label}"))?;
         let mut faults = Vec::new();
-        let mut lacking = Vec::new();
-        match wanted {
+        let (mut lacking, mut inventories) = (Vec::new(), Vec::new());
+        match &wanted {
             None => lacking.clone_from(&self.stores),
             Some(wanted) => {
-                let inventories = self.inventories(&wanted, &mut faults).await;
-                for image in &wanted {
+                inventories = self.inventories(wanted, &mut faults).await;
+                for image in wanted {
                     lacking.extend(self.tag_or_select(&image.names[0], image, &inventories).await);
                 }
                 lacking.sort_by_key(|store| store.node.name());
@@ -98,6 +101,7 @@ impl<'a> Loader<'a> {
             let send = transfer::send(source, named, &lacking, self.reporter());
             match self.stream(&label, &lacking, send).await {
                 Ok(images) => {
+                    restore_ids(&wanted.unwrap_or_default(), &inventories).await;
                     let names = images.iter().flat_map(|image| &image.names);
                     names.for_each(|name| self.reporter().note(format!("Loaded image: {name}")));
                 }
@@ -246,6 +250,21 @@ impl<'a> Loader<'a> {
     fn reporter(&self) -> &Reporter {
         self.engine.reporter()
     }
+}
+
+/// The next load looks for an image under its ID. containerd gives it that name by itself, but not
+/// if it takes over the name of another image, as a rebuilt one does.
+async fn restore_ids(loaded: &[Wanted], before: &[(Store<'_>, Inventory)]) {
+    let restore = async |(store, inventory): &(Store<'_>, Inventory)| {
+        for image in loaded {
+            if let Some(name) = inventory.taken_over_by(image)
+                && let Err(error) = store.tag(name, std::slice::from_ref(&image.id)).await
+            {
+                tracing::debug!("it will be loaded again next time: {error}");
+            }
+        }
+    };
+    join_all(before.iter().map(restore)).await;
 }
 
 /// An archive, and its images if they can be known without reading it through.

@@ -134,6 +134,12 @@ impl Inventory {
             Lack::Names { known_as: known_as.clone(), missing }
         }
     }
+
+    /// A name that stands for another image until this one is loaded.
+    pub(super) fn taken_over_by<'a>(&self, image: &'a Wanted) -> Option<&'a String> {
+        let name = image.names.iter().find(|name| self.0.contains_key(*name));
+        name.filter(|_| self.lack(image) == Lack::Everything)
+    }
 }
 
 #[cfg(test)]
@@ -166,6 +172,17 @@ mod tests {
             lack("sha256:bbbb", "localhost/web:2"),
             names("localhost/web:old", "localhost/web:2")
         );
+    }
+
+    #[test]
+    fn only_a_new_image_under_a_used_name_takes_a_name_over() {
+        let inventory =
+            Inventory::parse("REF\nweb:1 json sha256:aaaa\nsha256:1111 json sha256:aaaa");
+        let takes_over = |id: &str, name: &str| {
+            inventory.taken_over_by(&Wanted { id: id.into(), names: vec![name.into()] }).is_some()
+        };
+        assert!(takes_over("sha256:2222", "web:1"));
+        assert!(!takes_over("sha256:2222", "web:2") && !takes_over("sha256:1111", "web:1"));
     }
 
     #[test]
