@@ -250,14 +250,3 @@ fn a_release_is_built_from_a_mirror_and_a_registry() {
         assert!(listed(&format!("registry.k8s.io/{component}:v1.36.3")).contains("pinned"));
     }
 }
-
-#[test]
-fn kind_runs_a_pod_on_our_image() {
-    let cluster =
-        Shell::sandbox("dev").env("KIND_EXPERIMENTAL_PROVIDER", "podman").cluster("build-kind");
-    cluster.shell().run(format!("kind-here create cluster --image {NODE_IMAGE}"));
-    cluster.load_busybox();
-    cluster.run_pod("client", "sleep 600");
-    let lookup = "kubectl exec client -- nslookup kubernetes.default.svc.cluster.local";
-    assert!(cluster.shell().eventually(lookup).ends_with("Address: 10.96.0.1"));
-}

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use rekind_tests::{Cluster, NODE_IMAGE, testbed};
+use rekind_tests::{Cluster, testbed};
 
 use crate::checks::{PAGE, all_ready, dev_on, fetch_in_pod, pods_talk};
 
@@ -28,20 +28,6 @@ fn on_docker() {
 #[test]
 fn on_nerdctl() {
     after_a_reboot("nerdctl");
-}
-
-#[test]
-fn a_cluster_of_kind_outlives_a_change_of_address() {
-    let cluster = dev_on("podman").cluster("revived");
-    let shell = cluster.shell();
-    shell.run(format!("kind-here create cluster --image {NODE_IMAGE}"));
-    let address =
-        "podman exec revived-control-plane ip -4 -o address show eth0 | awk 'NR == 1 { print $4 }'";
-    let before = shell.run(address);
-    cluster.kubectl("create configmap kept");
-    shell
-        .run("podman kill revived-control-plane; rekind start cluster; kubectl get configmap kept");
-    assert_ne!(shell.run(address), before);
 }
 
 fn after_a_reboot(engine: &str) {

@@ -20,9 +20,25 @@ fn rekind_manages_a_cluster_of_kind() {
     let config = format!("{HEADER}kubeadmConfigPatches:\n- 'kind: InitConfiguration'\n{settings}");
     cluster.shell().command(create).stdin(config).run();
     cluster.shell().output("rekind create node").failure().says("kind made it");
-    cluster.load_busybox();
-    cluster.run_pod("loaded", "sleep 9999");
+    resolves_names_on_our_image(&cluster);
+    outlives_a_change_of_address(&cluster);
     lists_exports_and_deletes("rekind", &cluster);
+}
+
+fn resolves_names_on_our_image(cluster: &Cluster) {
+    cluster.load_busybox();
+    cluster.run_pod("client", "sleep 9999");
+    let lookup = "kubectl exec client -- nslookup kubernetes.default.svc.cluster.local";
+    assert!(cluster.shell().eventually(lookup).ends_with("Address: 10.96.0.1"));
+}
+
+fn outlives_a_change_of_address(cluster: &Cluster) {
+    let shell = cluster.shell();
+    let address =
+        "podman exec theirs-control-plane ip -4 -o address show eth0 | awk 'NR == 1 { print $4 }'";
+    let before = shell.run(address);
+    shell.run("podman kill theirs-control-plane; rekind start cluster; kubectl get pod client");
+    assert_ne!(shell.run(address), before);
 }
 
 fn lists_exports_and_deletes(program: &str, cluster: &Cluster) {
