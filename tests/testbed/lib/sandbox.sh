@@ -12,6 +12,7 @@ up() {
   chown "$first_id:$first_id" "$(cgroup)" "$(cgroup)"/cgroup.{procs,threads,subtree_control}
   setsid -f unshare --mount --propagation private "$self" _prepare </dev/null >"$dir/sandbox.log" 2>&1
   wait_for 30 run dev true
+  wait_for 30 run wide true
 }
 
 # The only steps that need real root: joining our own cgroup and making a few harmless device nodes.
@@ -52,13 +53,19 @@ boot() {
   exec env -i container=testbed /sbin/init
 }
 
+# Each user asks their own manager. With `--machine` every command would cost a login, and thrice the CPU.
 run() {
-  local init manager=(-M "$1@" --user)
+  local init become=() manager=(-E HOME=/root)
   init=$(init_pid) || { say "the sandbox is down"; return "$lane_down"; }
-  [[ $1 == root ]] && manager=(-E HOME=/root)
-  nsenter -t "$init" --all env -i /usr/bin/systemd-run --quiet --wait --pipe --collect --expand-environment=no \
-    -p KillMode=process "${manager[@]}" /bin/bash -lc "${*:2}"
+  if [[ $1 != root ]]; then
+    become=(setpriv --reuid "$1" --regid "$1" --init-groups env "XDG_RUNTIME_DIR=/run/user/$(user_id "$1")")
+    manager=(--user)
+  fi
+  nsenter -t "$init" --all env -i "${become[@]}" systemd-run --quiet --wait --pipe --collect \
+    --expand-environment=no -p KillMode=process "${manager[@]}" /bin/bash -lc "${*:2}"
 }
+
+user_id() { awk -F : -v name="$1" '$1 == name { print $3 }' "$root/etc/passwd"; }
 
 down() {
   local init
