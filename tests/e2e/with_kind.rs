@@ -59,7 +59,7 @@ fn lists_exports_and_deletes(program: &str, cluster: &Cluster) {
         "cd {logs}/{node}
         grep -q v1.36.3 kubernetes-version.txt
         test -s kubelet.log -a -s containerd.log -a -s serial.log
-        test -s pods/kube-system_kube-apiserver-*/kube-apiserver/0.log"
+        grep -q . pods/kube-system_kube-apiserver-*/kube-apiserver/*.log"
     ));
 
     run("delete cluster");
