@@ -143,6 +143,13 @@ nodes:
         in_node(&cluster, "worker", "sh -c 'xargs -0n1 </proc/$(pidof -s containerd)/environ'");
     assert!(environment.contains(&format!("HTTPS_PROXY={proxy}")), "{environment}");
     assert!(environment.contains(",mine.test,"), "{environment}");
+    let environment = in_node(
+        &cluster,
+        "control-plane",
+        "sh -c 'xargs -0n1 </proc/$(pidof kube-apiserver)/environ'",
+    );
+    assert!(environment.contains("GOGC=80"), "{environment}");
+    assert!(environment.contains(&format!("HTTPS_PROXY={proxy}")), "{environment}");
 
     cluster.kubectl("get --raw /apis/admissionregistration.k8s.io/v1beta1");
     has_flag(

@@ -55,7 +55,7 @@ pub(super) fn reserve(documents: &mut Documents, limits: &Resources, survey: &Su
     }
 }
 
-/// Settings that make a cluster start sooner, and cost it no durability.
+/// Settings that make a cluster start sooner or rest lighter, and cost it no durability.
 pub(super) fn tune(documents: &mut Documents, config: &Config, token: &str) {
     let api = documents.api;
     let mut flag =
@@ -67,6 +67,10 @@ pub(super) fn tune(documents: &mut Documents, config: &Config, token: &str) {
         flag("controllerManager", "leader-elect", "false");
         flag("scheduler", "leader-elect", "false");
         hasten_election(&mut documents.cluster, api);
+    }
+    // No earlier format can set a component's environment.
+    if api == Api::V1beta4 {
+        collect_garbage_sooner(child(&mut documents.cluster, "apiServer"));
     }
 
     let tokens = [
@@ -88,6 +92,18 @@ fn hasten_election(cluster: &mut Value, api: Api) {
         for (name, value) in flags {
             set_flag(child(cluster, "etcd"), api, "local", name, value);
         }
+    }
+}
+
+/// The API server's heap is half of what an idle node allocates, and Go lets it double between
+/// collections. Lower than this, the collector slows the start more than the memory is worth.
+fn collect_garbage_sooner(server: &mut Value) {
+    set_default(server, "extraEnvs", json!([]));
+    // Anything but a list is a patch's mistake, which kubeadm will name.
+    if let Some(variables) = server["extraEnvs"].as_array_mut()
+        && variables.iter().all(|variable| variable["name"] != "GOGC")
+    {
+        variables.push(json!({"name": "GOGC", "value": "80"}));
     }
 }
 

@@ -191,6 +191,27 @@ fn tuning_yields_to_patches() {
 }
 
 #[test]
+fn the_api_server_collects_garbage_sooner_unless_a_patch_says_when() {
+    let environment = |plan: Plan| {
+        document(&plan.first, BRING_UP, "ClusterConfiguration")["apiServer"]["extraEnvs"].take()
+    };
+    let with = |variable: &Value| {
+        let body = format!("apiServer: {{extraEnvs: [{variable}]}}");
+        environment(plan(&patch("ClusterConfiguration", &body)))
+    };
+    let ours = json!({"name": "GOGC", "value": "80"});
+    assert_eq!(environment(plan("")), json!([ours]));
+
+    let theirs = json!({"name": "GOGC", "value": "off"});
+    assert_eq!(with(&theirs), json!([theirs]));
+    let other = json!({"name": "POD", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}});
+    assert_eq!(with(&other), json!([other, ours]));
+
+    let old = plan_with("", |it| it.version = "v1.30.3".parse().unwrap()).unwrap();
+    assert_eq!(environment(old), Value::Null);
+}
+
+#[test]
 fn what_is_beyond_a_nodes_limits_is_reserved() {
     let plan =
         plan("---\n{apiVersion: rekind.dev/v1alpha1, kind: Settings, cpus: 1.5, memory: 15Gi}");
