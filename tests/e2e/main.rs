@@ -10,6 +10,7 @@ mod cloud;
 mod differential;
 mod doctor;
 mod failures;
+mod faults;
 mod harness;
 mod load;
 mod manual;

@@ -1,0 +1,1 @@
+//! What a cluster holds survives every command that promises to keep it.

@@ -1,0 +1,1 @@
+//! Nothing is open, privileged or shown that need not be.

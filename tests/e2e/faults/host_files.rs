@@ -1,0 +1,1 @@
+//! A file that is mounted from the host is never written.

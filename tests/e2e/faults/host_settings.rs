@@ -1,0 +1,1 @@
+//! The settings of the host and of its engine do not get in the way.

@@ -1,0 +1,1 @@
+//! What `load` reports as present, a pod can use.

@@ -1,0 +1,1 @@
+//! A delete that has not deleted fails.

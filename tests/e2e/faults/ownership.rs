@@ -1,0 +1,1 @@
+//! Host ports and addresses come back to their owners.

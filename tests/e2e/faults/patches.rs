@@ -1,0 +1,1 @@
+//! Names, ports and authentication are read back from the patched documents.

@@ -1,0 +1,1 @@
+//! Patches that were written for another kubeadm, or beside the config's own fields, apply.

@@ -1,0 +1,1 @@
+//! A wait that has ended well means that the cluster is ready.
