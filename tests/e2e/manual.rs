@@ -1,6 +1,6 @@
 //! The manual's examples, run as they are written but for the node image, which cannot be pulled.
 
-use rekind_tests::{BUSYBOX_IMAGE, Cluster, NODE_IMAGE, Output};
+use rekind_tests::{BUSYBOX_IMAGE, Cluster, KUBERNETES, NODE_IMAGE, Output};
 
 use crate::checks::{HEADER, dev_on, listed, nothing_is_left};
 
@@ -44,7 +44,7 @@ fn from_a_first_cluster_to_a_snapshot() {
 
     follow(&cluster, "load-balancers", "Load balancers, Gateways and Ingress", "");
     cluster.shell().eventually("rekind get services | grep http://127.0.0.1:8080");
-    prints("commands", "Output", "kind-control-plane\trunning\tv1.36.3");
+    prints("commands", "Output", &format!("kind-control-plane\trunning\t{KUBERNETES}"));
     prints("patches", "Patches", "kind: ClusterConfiguration");
     prints("troubleshooting", "Troubleshooting", "endpoint");
     follow(&cluster, "lifecycle", "Stopping, starting and recovery", "");

@@ -1,6 +1,6 @@
 //! Clusters of other shapes and versions. Each proves as many settings as can share it.
 
-use rekind_tests::{BUSYBOX_IMAGE, Cluster, Shell, testbed};
+use rekind_tests::{BUSYBOX_IMAGE, Cluster, KUBERNETES, Shell, testbed};
 use serde_json::json;
 
 use crate::checks::{PAGE, all_ready, dev_on, fetch_in_pod, flags_of, pods_talk};
@@ -111,7 +111,7 @@ nodes:
     let proxied = dev.clone().env("HTTPS_PROXY", &proxy).env("NO_PROXY", "mine.test");
     let cluster = proxied.cluster("dual").create_with(&config, "--wait 2m");
     all_ready(&cluster, 2);
-    runs(&cluster, "v1.36.3", "2.3", "v1beta4");
+    runs(&cluster, KUBERNETES, "2.3", "v1beta4");
     pods_talk(&cluster, "worker", "control-plane");
 
     for list in [

@@ -30,7 +30,11 @@ pub use scratch::Scratch;
 pub use server::Server;
 pub use shell::{Command, Output, Shell, quote, testbed};
 
+/// The release of Kubernetes in [`NODE_IMAGE`], with its `v`. `TESTBED_KUBERNETES` chooses another.
+pub const KUBERNETES: &str = env!("KUBERNETES");
 /// The node image that `testbed ready` puts in `dev`'s Podman store.
-pub const NODE_IMAGE: &str = "localhost/rekind/node:v1.36.3";
+pub const NODE_IMAGE: &str = concat!("localhost/rekind/node:", env!("KUBERNETES"));
+/// The name under which `testbed stock-image` puts a node image from outside in that store.
+pub const STOCK_IMAGE: &str = "localhost/rekind/stock:1";
 /// A small image with `sh`, `httpd`, `wget` and `nslookup`, in the same store.
 pub const BUSYBOX_IMAGE: &str = "localhost/rekind/busybox:1";
