@@ -38,9 +38,6 @@ pub(crate) fn ipv6_subnets(network: &str) -> Vec<String> {
 }
 
 /// Finds `count` places on a network, each with an address in every family that it has.
-///
-/// Engines hand out addresses from the bottom, so these are taken from the top of the first 256:
-/// a registry that starts while a node is stopped does not get the node's address.
 pub(crate) fn allocate(
     network: &str,
     subnets: &[IpNet],
@@ -70,13 +67,32 @@ pub(crate) fn allocate(
         }
         Some(place)
     };
-    let places: Vec<_> = (2..255).rev().chain(257..65535).filter_map(place).take(count).collect();
+    let host_bits = ipv4.into_iter().chain(ipv6).map(|it| it.max_prefix_len() - it.prefix_len());
+    let size = 1 << host_bits.fold(16, u8::min);
+    let places: Vec<_> = offsets(size).filter_map(place).take(count).collect();
     if places.len() < count {
         let message =
             format!("network {network:?} has room for {} more nodes, not {count}", places.len());
         return Err(Error::new(message).with_hint("delete a cluster, or ask for fewer nodes"));
     }
     Ok(places)
+}
+
+/// The hosts of a subnet of `size` addresses, those that others are least likely to want first.
+///
+/// Engines hand out addresses from the bottom, and would give a stopped node's away. Guides give
+/// MetalLB and kube-vip a pool that starts at .100 or, more often, at .200; in a larger subnet also
+/// the second /24, or one from the hundredth to the last. That leaves .99 downwards, and the /24s
+/// between. A subnet smaller than a /24 is divided in the same proportions.
+fn offsets(size: u32) -> impl Iterator<Item = u32> {
+    let scaled = |byte: u32| (byte * size.min(256)).div_ceil(256);
+    let engines_end = (2 + scaled(32)).min(size);
+    let [wide_pools, pools] = [100, 200].map(|byte| scaled(byte).max(engines_end));
+    let between = 2 * 256..size.saturating_sub(256).clamp(2 * 256, 100 * 256);
+    let unclaimed = (engines_end..wide_pools).rev().chain(between.clone());
+    let contested = (wide_pools..pools).chain((2..engines_end).rev());
+    let pooled = (pools..size.min(between.start)).chain(between.end..size);
+    unclaimed.chain(contested).chain(pooled).filter(|offset| !matches!(offset % 256, 0 | 255))
 }
 
 /// A place with the `wanted` addresses, of which the last of each family counts.
@@ -151,14 +167,37 @@ mod tests {
 
     #[test]
     fn a_place_is_free_in_both_families() {
-        let found = allocated(&["fc00::/64", "10.89.0.0/24"], &["10.89.0.254", "fc00::fd"], 2);
-        assert_eq!(found.unwrap(), ["10.89.0.252", "fc00::fc", "10.89.0.251", "fc00::fb"]);
+        let found = allocated(&["fc00::/64", "10.89.0.0/24"], &["10.89.0.99", "fc00::62"], 2);
+        assert_eq!(found.unwrap(), ["10.89.0.97", "fc00::61", "10.89.0.96", "fc00::60"]);
+    }
+
+    #[test]
+    fn places_keep_clear_of_load_balancers_pools_and_the_engines_first_addresses() {
+        let octets = |subnet, count| {
+            let all = allocated(&[subnet], &[], count).unwrap();
+            Vec::from_iter(all.iter().map(|it| it.parse::<Ipv4Addr>().unwrap().octets()))
+        };
+        assert!(octets("10.89.0.0/24", 60).iter().all(|it| (32..100).contains(&it[3])));
+        assert!(octets("10.89.0.0/24", 160).iter().all(|it| (32..200).contains(&it[3])));
+        assert!(octets("10.89.0.0/22", 400).iter().all(|it| it[2] != 3));
+        let is_clear = |it: &[u8; 4]| matches!(it, [_, _, 0, 32..100] | [_, _, 2..100, _]);
+        assert!(octets("172.18.0.0/16", 1000).iter().all(is_clear));
+        assert!(octets("10.0.0.0/27", 5).iter().all(|it| (6..16).contains(&it[3])));
+    }
+
+    #[test]
+    fn every_host_of_a_subnet_comes_once() {
+        for size in (0..=16).map(|bits| 1 << bits) {
+            let mut all: Vec<_> = offsets(size).collect();
+            all.sort_unstable();
+            assert!(all.into_iter().eq((2..size).filter(|it| (1..255).contains(&(it % 256)))));
+        }
     }
 
     #[test]
     fn a_small_subnet_is_filled_and_no_more() {
-        let last = allocated(&["10.0.0.8/29"], &[], 5).unwrap();
-        assert_eq!((&*last[0], &*last[4]), ("10.0.0.14", "10.0.0.10"));
+        let all = allocated(&["10.0.0.8/29"], &[], 5).unwrap();
+        assert_eq!(all, ["10.0.0.11", "10.0.0.12", "10.0.0.13", "10.0.0.14", "10.0.0.10"]);
         let error = allocated(&["10.0.0.8/29"], &[], 6).unwrap_err();
         assert_eq!(error.to_string(), "network \"kind\" has room for 5 more nodes, not 6");
     }
@@ -168,7 +207,7 @@ mod tests {
 
         #[test]
         fn whatever_a_provider_says_of_a_network_places_are_on_it_and_free(
-            reply in damaged(json!({"subnets": ["10.0.0.0/24", "fc00::/64"], "used_addresses": ["10.0.0.254"]})),
+            reply in damaged(json!({"subnets": ["10.0.0.0/24", "fc00::/64"], "used_addresses": ["10.0.0.99"]})),
         ) {
             let network: Network = serde_json::from_value(reply).unwrap_or_default();
             let (subnets, taken) = (subnets(&network), network.used_addresses.into_iter().collect());
