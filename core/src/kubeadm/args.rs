@@ -36,6 +36,14 @@ pub(crate) fn set_default(owner: &mut Value, api: Api, key: &str, name: &str, va
     }
 }
 
+/// Makes `value` the only one of the flag `name`, where its first was. Null removes the flag.
+pub(super) fn replace(flags: &mut Value, api: Api, name: &str, value: &Value) {
+    let repeats = entries(flags).into_iter().filter(|entry| entry.0 == name).skip(1);
+    let removals = repeats.map(|_| (name, &Value::Null));
+    let changes: Vec<_> = std::iter::once((name, value)).chain(removals).collect();
+    upsert(flags, api, &changes);
+}
+
 /// Names and values, from either form. A list's items without a name are left out.
 pub(super) fn entries(flags: &Value) -> Vec<(&str, &Value)> {
     match flags {

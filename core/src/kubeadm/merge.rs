@@ -28,7 +28,7 @@ pub(super) fn merge(target: &mut Value, patch: &Map<String, Value>, api: Api) {
     }
 }
 
-fn add_missing(list: &mut Value, additions: &Value) {
+pub(super) fn add_missing(list: &mut Value, additions: &Value) {
     for name in additions.as_array().into_iter().flatten() {
         match list {
             Value::Array(names) if names.contains(name) => {}

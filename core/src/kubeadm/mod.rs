@@ -5,7 +5,9 @@
 
 mod api;
 pub(crate) mod args;
+mod fields;
 mod generate;
+mod keep;
 mod labels;
 mod merge;
 mod patch;
@@ -13,6 +15,7 @@ mod read;
 mod review;
 #[cfg(test)]
 mod tests;
+mod translate;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
@@ -21,7 +24,7 @@ use serde_json::Value;
 pub(crate) use api::Api;
 use api::Kind;
 pub(crate) use labels::labels_for_api;
-use patch::Patch;
+use patch::{Fit, Patch};
 pub(crate) use patch::{check_json_patch, check_merge_patch};
 pub(crate) use review::review;
 
@@ -57,7 +60,8 @@ pub(crate) fn documents(
     facts: &NodeFacts,
 ) -> Result<Documents> {
     let mut documents = generate::documents(config, node, facts)?;
-    documents.patch(&Patch::of_cluster(config)?, &Patch::of_node(config, node)?)?;
+    let (shared, own) = (Patch::of_cluster(config)?, Patch::of_node(config, node)?);
+    documents.patch(&Vec::from_iter(shared.iter().chain(&own)))?;
     Ok(documents)
 }
 
@@ -125,22 +129,34 @@ impl Documents {
         }
     }
 
-    fn patch(&mut self, of_cluster: &[Patch], of_node: &[Patch]) -> Result<()> {
+    /// Applies `patches`, and returns why any that needed translating could not be. Those are left
+    /// out, as kind leaves them out, so that a config that works there works here.
+    fn patch(&mut self, patches: &[&Patch]) -> Result<Vec<Error>> {
         let api = self.api;
+        let mut left_out = Vec::new();
         // kind once patched with kustomize, which needed this name. Patches still repeat it.
         let metadata = serde_json::json!({"name": "config"});
         for kind in Kind::ALL {
             let Some(document) = self.get_mut(kind) else { continue };
+            let generated = document.clone();
             document["metadata"] = metadata.clone();
-            for patch in of_cluster.iter().chain(of_node) {
-                if patch.target(api) == Some(kind) {
-                    patch.apply(document, api)?;
+            let mut applied = Vec::new();
+            for &patch in patches.iter().filter(|patch| patch.kind == kind.name()) {
+                match patch.fit(api, patches) {
+                    Fit::AsWritten => patch.apply(document, api)?,
+                    Fit::Translated => left_out.extend(patch.apply(document, api).err()),
+                    Fit::Twinned | Fit::OtherVersion => continue,
                 }
+                applied.push(patch);
             }
+            keep::restore(document, &generated, &applied, api);
             if let Some(fields) = document.as_object_mut() {
                 fields.retain(|key, value| key != "metadata" || *value != metadata);
             }
         }
-        Ok(())
+        if api == Api::V1beta4 {
+            translate::relocate(self);
+        }
+        Ok(left_out)
     }
 }

@@ -2,10 +2,12 @@
 
 use serde_json::{Map, Value};
 
+use super::fields::{Fields, is_index};
 use super::merge::merge;
-use super::{Api, Kind, read};
+use super::{Api, Kind, args, read, translate};
 use crate::config::{Config, KubeadmPatches, NodeConfig, TargetedPatch};
 use crate::error::Context;
+use crate::json::Json;
 use crate::rfc6902::Operations;
 use crate::{Error, Result};
 
@@ -18,6 +20,7 @@ pub(super) struct Patch {
     /// None fits every version.
     pub api_version: Option<String>,
     pub body: Body,
+    pub fields: Fields,
     pub repeated_keys: Vec<String>,
 }
 
@@ -25,6 +28,18 @@ pub(super) struct Patch {
 pub(super) enum Body {
     Merge(Map<String, Value>),
     Json(Operations),
+}
+
+/// What a node does with a patch, by the version that the patch is pinned to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Fit {
+    AsWritten,
+    /// It is for v1beta3, and is applied to v1beta4.
+    Translated,
+    /// It is skipped, and another says the same for this node's version.
+    Twinned,
+    /// It is skipped.
+    OtherVersion,
 }
 
 /// Checks the syntax of an entry of `kubeadmConfigPatches`.
@@ -61,44 +76,68 @@ impl Patch {
         Ok(all)
     }
 
-    /// The document that this patch is for, on a node that reads `api`.
-    pub(super) fn target(&self, api: Api) -> Option<Kind> {
-        let fits = |kind: &Kind| self.api_version.iter().all(|pin| *pin == kind.api_version(api));
-        Kind::named(&self.kind).filter(fits)
+    /// On a node that reads `api` and gets `all` these patches.
+    pub(super) fn fit(&self, api: Api, all: &[&Self]) -> Fit {
+        let has_twin = |api| {
+            all.iter().any(|other| {
+                (other.kind == self.kind && other.api_version.is_some() && other.admits(api))
+                    && other.fields.overlap(&self.fields)
+            })
+        };
+        match api {
+            _ if self.admits(api) => Fit::AsWritten,
+            _ if has_twin(api) => Fit::Twinned,
+            Api::V1beta4 if self.admits(Api::V1beta3) => Fit::Translated,
+            Api::V1beta4 if has_twin(Api::V1beta3) => Fit::Twinned,
+            _ => Fit::OtherVersion,
+        }
     }
 
-    /// Whether it changes the top-level `field` or anything in it.
-    pub(super) fn touches(&self, field: &str) -> bool {
-        match &self.body {
-            Body::Merge(fields) => fields.contains_key(field),
-            Body::Json(operations) => {
-                operations.paths().any(|path| path.first().is_some_and(|first| first == field))
-            }
-        }
+    /// Whether it is pinned to `api`, or to no version.
+    pub(super) fn admits(&self, api: Api) -> bool {
+        let fits = |kind: Kind| self.api_version.iter().all(|pin| *pin == kind.api_version(api));
+        Kind::named(&self.kind).is_some_and(fits)
     }
 
     pub(super) fn apply(&self, document: &mut Value, api: Api) -> Result<()> {
-        match &self.body {
-            Body::Merge(fields) => {
-                merge(document, fields, api);
-                Ok(())
-            }
-            Body::Json(operations) => operations.apply(document).map_err(|error| {
-                let flags = if api == Api::V1beta4 { "lists" } else { "maps" };
-                error
-                    .context(format!("{} cannot be applied to {}", self.origin, self.kind))
-                    .with_hint(format!(
-                        "the node reads kubeadm {api}, where extraArgs are {flags}; \
-                         `rekind export config` without this patch shows what is there"
-                    ))
-            }),
+        let result = if api == Api::V1beta4 && self.takes_flags_for_maps() {
+            translate::with_flags_as_maps(document, |view| self.change(view, Api::V1beta3))
+        } else {
+            self.change(document, api)
+        };
+        result.map_err(|error| {
+            let flags = if api == Api::V1beta4 { "lists" } else { "maps" };
+            error.context(format!("{} cannot be applied to {}", self.origin, self.kind)).with_hint(
+                format!(
+                    "the node reads kubeadm {api}, where extraArgs are {flags}; \
+                     `rekind export config` without this patch shows what is there"
+                ),
+            )
+        })
+    }
+
+    /// With no pin to tell by, a path that leads to a flag by its name tells.
+    fn takes_flags_for_maps(&self) -> bool {
+        let by_name = |keys: &[String]| args::is_key(&keys[0]) && !is_index(&keys[1]);
+        match (&self.body, &self.api_version) {
+            (_, Some(_)) => !self.admits(Api::V1beta4),
+            (Body::Json(list), None) => list.paths().any(|path| path.windows(2).any(by_name)),
+            (Body::Merge(_), None) => false,
         }
+    }
+
+    fn change(&self, document: &mut Value, api: Api) -> Result<()> {
+        match &self.body {
+            Body::Merge(changes) => merge(document, changes, api),
+            Body::Json(operations) => operations.apply(document)?,
+        }
+        Ok(())
     }
 }
 
 fn merge_patches(text: &str, origin: &str) -> Result<Vec<Patch>> {
     let patch = |document: read::Document| {
-        let Value::Object(mut fields) = document.value else {
+        let Value::Object(mut changes) = document.value else {
             return Err(Error::new("a merge patch must be a map").with_hint(
                 "start it with a line such as `kind: ClusterConfiguration`; \
                  a list of operations belongs under kubeadmConfigPatchesJSON6902",
@@ -106,9 +145,10 @@ fn merge_patches(text: &str, origin: &str) -> Result<Vec<Patch>> {
         };
         Ok(Patch {
             origin: origin.into(),
-            kind: take_header(&mut fields, "kind").unwrap_or_default(),
-            api_version: take_header(&mut fields, "apiVersion"),
-            body: Body::Merge(fields),
+            kind: take_header(&mut changes, "kind").unwrap_or_default(),
+            api_version: take_header(&mut changes, "apiVersion"),
+            fields: Fields::of_merge(&changes),
+            body: Body::Merge(changes),
             repeated_keys: document.repeated_keys,
         })
     };
@@ -132,11 +172,14 @@ fn json_patch(patch: &TargetedPatch, origin: &str) -> Result<Patch> {
         ("", version) => Some(version.into()),
         (group, version) => Some(format!("{group}/{version}")),
     };
+    let operations = Operations::new(&document.value)?;
+    let values = document.value.items().iter().map(|operation| &operation["value"]);
     Ok(Patch {
         origin: origin.into(),
         kind: patch.kind.clone(),
         api_version,
-        body: Body::Json(Operations::new(&document.value)?),
+        fields: Fields::of_operations(operations.paths().zip(values)),
+        body: Body::Json(operations),
         repeated_keys: document.repeated_keys,
     })
 }

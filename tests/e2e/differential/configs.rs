@@ -80,7 +80,7 @@ kubeadmConfigPatchesJSON6902:
     - {op: test, path: /metadata/name, value: config}
     - {op: add, path: /apiServer/certSANs/-, value: second.test}
     - {op: copy, from: /clusterName, path: /networking/dnsDomain}
-    - {op: remove, path: /apiServer/certSANs/-3}
+    - {op: remove, path: /apiServer/certSANs/-2}
 - {group: kubeadm.k8s.io, version: v1beta2, kind: InitConfiguration, patch: '[{op: add, path: /a, value: 2}]'}
 - {group: kubeadm.k8s.io, kind: InitConfiguration, patch: '[{op: remove, path: /absent}]'}
 kubeadmConfigPatches:
@@ -121,7 +121,8 @@ pub(super) const ACCEPTED_BY_VERSION: &[(&str, &str)] = &[
     ("v1.23.0", ""),
     ("v1.24.0", ""),
     ("v1.36.0-alpha.1.7+0123abc", ""),
-    ("v1.37.0", ""),
+    ("v1.36.4", ""),
+    ("v1.38.0-rc.0", ""),
     (
         V1BETA2,
         "kubeadmConfigPatches: ['{kind: ClusterConfiguration, metadata: {name: other}}']",

@@ -34,8 +34,28 @@ pub(super) const DIFFERENCES: &[Difference] = &[
     },
     Difference {
         documented_as: "A patch is pinned to another kubeadm version",
-        input: "kubeadmConfigPatches: ['{apiVersion: kubeadm.k8s.io/v1beta3, kind: ClusterConfiguration, clusterName: x}']",
+        input: "kubeadmConfigPatches: ['{apiVersion: kubeadm.k8s.io/v1beta2, kind: ClusterConfiguration, clusterName: x}']",
         effect: Warns("uses kubeadm.k8s.io/v1beta4"),
+    },
+    Difference {
+        documented_as: "A patch is pinned to v1beta3, and the node reads v1beta4",
+        input: "kubeadmConfigPatches: ['{apiVersion: kubeadm.k8s.io/v1beta3, kind: ClusterConfiguration, scheduler: {extraArgs: {v: a}}}']",
+        effect: Changes { version: V1BETA4, path: "/scheduler/extraArgs", kind: "null", rekind: "[{name: v, value: a}]" },
+    },
+    Difference {
+        documented_as: "A patch with no version uses v1beta3's fields on v1beta4",
+        input: "kubeadmConfigPatchesJSON6902: [{kind: ClusterConfiguration, patch: '[{op: add, path: /scheduler/extraArgs, value: {v: a}}]'}]",
+        effect: Changes { version: V1BETA4, path: "/scheduler/extraArgs", kind: "{v: a}", rekind: "[{name: v, value: a}]" },
+    },
+    Difference {
+        documented_as: "`skipPhases` names a phase that no kubeadm has",
+        input: "kubeadmConfigPatches: ['{kind: InitConfiguration, skipPhases: [addons/coredns]}']",
+        effect: Refuses("did you mean \"addon/coredns\""),
+    },
+    Difference {
+        documented_as: "An operation takes `localhost` or `apiServerAddress` out of `certSANs`",
+        input: "kubeadmConfigPatchesJSON6902: [{kind: ClusterConfiguration, patch: '[{op: replace, path: /apiServer/certSANs/1, value: a.test}]'}]",
+        effect: Changes { version: V1BETA4, path: "/apiServer/certSANs", kind: "[localhost, a.test]", rekind: "[localhost, a.test, 127.0.0.1]" },
     },
     Difference {
         documented_as: "A patch is for a document that its node does not read",
@@ -55,7 +75,7 @@ pub(super) const DIFFERENCES: &[Difference] = &[
     Difference {
         documented_as: "A patch replaces what `labels`, `featureGates` or `runtimeConfig` gave",
         input: "featureGates: {A: true}\nkubeadmConfigPatches: ['{kind: ClusterConfiguration, scheduler: {extraArgs: {feature-gates: B=true}}}']",
-        effect: Warns("loses A"),
+        effect: Changes { version: V1BETA3, path: "/scheduler/extraArgs/feature-gates", kind: "B=true", rekind: "A=true,B=true" },
     },
     Difference {
         documented_as: "`discovery`, `caCertPath` and `skipPhases`",

@@ -1,7 +1,7 @@
 //! Fields that kubeadm passes over, with a warning that only its own log shows.
 //!
 //! This is no schema. It knows the top level, where a slip of indentation or a field from a retired
-//! version lands, and the one deeper field that patches commonly carry into v1beta4.
+//! version lands.
 
 use serde_json::{Map, Value};
 
@@ -12,17 +12,7 @@ pub(super) fn unknown(patch: &Map<String, Value>, kind: Kind, api: Api) -> Vec<(
     let Some(known) = top_level(kind, api) else { return Vec::new() };
     let is_unknown = |key: &&String| *key != "metadata" && !known.contains(&key.as_str());
     let hint = format!("check its spelling and indentation; there are {}", known.join(", "));
-    let mut unknown: Vec<_> =
-        patch.keys().filter(is_unknown).map(|key| (key.clone(), hint.clone())).collect();
-    if api == Api::V1beta4
-        && patch
-            .get("apiServer")
-            .is_some_and(|server| server.get("timeoutForControlPlane").is_some())
-    {
-        let hint = "set timeouts.controlPlaneComponentHealthCheck in InitConfiguration";
-        unknown.push(("apiServer.timeoutForControlPlane".into(), hint.into()));
-    }
-    unknown
+    patch.keys().filter(is_unknown).map(|key| (key.clone(), hint.clone())).collect()
 }
 
 /// None for the documents that are not kubeadm's own, which gain fields with every release.

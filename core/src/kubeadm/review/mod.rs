@@ -3,9 +3,10 @@
 mod fields;
 mod outcome;
 mod patches;
+mod phases;
 mod versions;
 
-use super::{Api, NodeFacts, Patch, generate, placeholder_addresses};
+use super::{Api, Fit, Kind, NodeFacts, Patch, generate, placeholder_addresses};
 use crate::config::{Config, NodeConfig, Role};
 use crate::{KubernetesVersion, Reporter, Result};
 
@@ -19,24 +20,29 @@ pub(crate) fn review(
     reporter: &Reporter,
 ) -> Result<()> {
     let first = config.nodes.iter().position(|node| node.role == Role::ControlPlane);
+    let shared = Patch::of_cluster(config)?;
+    let own = config.nodes.iter().map(|node| Patch::of_node(config, node));
+    let own = own.collect::<Result<Vec<_>>>()?;
     let mut nodes = Vec::new();
     for (index, (node, version)) in config.nodes.iter().zip(versions).enumerate() {
         let api = Api::of(version, &config.settings);
-        let patches = Patch::of_node(config, node)?;
+        let patches = shared.iter().chain(&own[index]).collect();
         nodes.push(Node { config: node, version, api, is_first: first == Some(index), patches });
     }
-    let shared = Patch::of_cluster(config)?;
 
     let mut findings = Findings::default();
     versions::check(config, &nodes, rootless, &mut findings)?;
     patches::check(config, &shared, &nodes.iter().collect::<Vec<_>>(), &mut findings);
     for (index, node) in nodes.iter().enumerate() {
-        patches::check(config, &node.patches, &[node], &mut findings);
+        patches::check(config, &own[index], &[node], &mut findings);
         let addresses = placeholder_addresses(index);
         let facts = NodeFacts::placeholder(node.version, &addresses, rootless);
         let mut documents = generate::documents(config, node.config, &facts)?;
-        documents.patch(&shared, &node.patches)?;
-        outcome::check(config, node, &documents, &mut findings)?;
+        for error in documents.patch(&node.patches)? {
+            let hint = format!("it is for kubeadm v1beta3; write it for {}", node.api);
+            findings.warn(&node.config.name, format!("{error}, so it is skipped"), hint);
+        }
+        outcome::check(node, &documents, &mut findings)?;
     }
     findings.report(reporter);
     Ok(())
@@ -48,7 +54,18 @@ struct Node<'a> {
     api: Api,
     /// The first control plane, which the others join.
     is_first: bool,
-    patches: Vec<Patch>,
+    /// The cluster's, and then its own.
+    patches: Vec<&'a Patch>,
+}
+
+impl Node<'_> {
+    fn fit(&self, patch: &Patch) -> Fit {
+        patch.fit(self.api, &self.patches)
+    }
+
+    fn applies(&self, patch: &Patch, kind: Kind) -> bool {
+        patch.kind == kind.name() && matches!(self.fit(patch), Fit::AsWritten | Fit::Translated)
+    }
 }
 
 /// Gathers remarks, so that one that holds for several nodes or patches is made once.

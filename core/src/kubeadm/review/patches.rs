@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{Findings, Node, Remark, fields};
 use crate::config::{Config, ProxyMode};
 use crate::kubeadm::merge::{CERT_SANS, special_fields};
-use crate::kubeadm::patch::{Body, Patch};
+use crate::kubeadm::patch::{Body, Fit, Patch};
 use crate::kubeadm::{Api, Kind, args};
 
 /// What `kubeadm join` alone reads. rekind hands nodes their credentials instead.
@@ -26,10 +26,14 @@ pub(super) fn check(config: &Config, patches: &[Patch], nodes: &[&Node], finding
             scope.unread(patch, kind, findings);
         }
         for node in readers.into_iter().filter(|_| scope.has(kind)) {
-            if patch.target(node.api).is_some() {
-                check_contents(patch, kind, node.api, findings);
-            } else {
-                scope.other_version(patch, kind, node, findings);
+            match node.fit(patch) {
+                Fit::AsWritten => check_contents(patch, kind, node.api, findings),
+                Fit::Translated => {
+                    let note = format!("{} is translated from kubeadm v1beta3", patch.origin);
+                    findings.add(&patch.origin, Remark::Note(format!("{note} to {}", node.api)));
+                    check_contents(patch, kind, node.api, findings);
+                }
+                Fit::Twinned | Fit::OtherVersion => skipped(patch, kind, node, findings),
             }
         }
     }
@@ -77,30 +81,28 @@ impl Scope<'_> {
         };
         findings.warn(&patch.origin, idle(why), hint);
     }
+}
 
-    fn other_version(&self, patch: &Patch, kind: Kind, node: &Node, findings: &mut Findings) {
-        let in_use = kind.api_version(node.api);
-        let message = format!(
-            "the {} patch for {} is skipped, since Kubernetes {} uses {in_use}",
-            kind.name(),
-            patch.api_version.as_deref().unwrap_or_default(),
-            node.version,
-        );
-        let is_twin =
-            |other: &Patch| other.kind == patch.kind && other.api_version.as_ref() == Some(&in_use);
-        if self.patches.iter().any(is_twin) {
-            let reason = format!("{message}, which has a patch of its own");
-            return findings.add(&patch.origin, Remark::Quirk { name: "idle-patch", reason });
-        }
-        let hint = match (&patch.body, in_use.split_once('/')) {
-            (Body::Json(_), Some((group, version))) => format!(
-                "leave `group` and `version` out to fit every version, or write `group: {group}` \
-                 and `version: {version}`"
-            ),
-            _ => format!("leave `apiVersion` out to fit every version, or write it for {in_use}"),
-        };
-        findings.warn(&patch.origin, message, hint);
+fn skipped(patch: &Patch, kind: Kind, node: &Node, findings: &mut Findings) {
+    let in_use = kind.api_version(node.api);
+    let message = format!(
+        "the {} patch for {} is skipped, since Kubernetes {} uses {in_use}",
+        kind.name(),
+        patch.api_version.as_deref().unwrap_or_default(),
+        node.version,
+    );
+    if node.fit(patch) == Fit::Twinned {
+        let reason = format!("{message}, which has a patch of its own");
+        return findings.add(&patch.origin, Remark::Quirk { name: "idle-patch", reason });
     }
+    let hint = match (&patch.body, in_use.split_once('/')) {
+        (Body::Json(_), Some((group, version))) => format!(
+            "leave `group` and `version` out to fit every version, or write `group: {group}` \
+                 and `version: {version}`"
+        ),
+        _ => format!("leave `apiVersion` out to fit every version, or write it for {in_use}"),
+    };
+    findings.warn(&patch.origin, message, hint);
 }
 
 fn unknown_kind(patch: &Patch, findings: &mut Findings) {
@@ -133,7 +135,7 @@ fn check_contents(patch: &Patch, kind: Kind, api: Api, findings: &mut Findings) 
         );
     }
     for field in JOIN_ONLY_FIELDS {
-        if kind == Kind::Join && patch.touches(field) {
+        if kind == Kind::Join && patch.fields.touch(field) {
             warn(
                 format!("JoinConfiguration's `{field}` does not affect how rekind brings nodes up"),
                 "it is kept in /kind/kubeadm.conf, for a `kubeadm join` of your own",
@@ -147,6 +149,7 @@ fn check_contents(patch: &Patch, kind: Kind, api: Api, findings: &mut Findings) 
             &hint,
         );
     }
+    let has_lists = api == Api::V1beta4 && patch.admits(api);
     for (path, value) in special_fields(changes) {
         let flags = args::entries(value);
         let names: BTreeSet<_> = flags.iter().map(|(name, _)| name).collect();
@@ -159,7 +162,7 @@ fn check_contents(patch: &Patch, kind: Kind, api: Api, findings: &mut Findings) 
                     "write `certSANs: [name]`",
                 );
             }
-            Value::Object(_) if api == Api::V1beta4 && patch.api_version.is_some() => warn(
+            Value::Object(_) if has_lists && patch.api_version.is_some() => warn(
                 format!(
                     "{path} is a map, but v1beta4 has a list: rekind translates it, kind drops it"
                 ),
@@ -170,8 +173,10 @@ fn check_contents(patch: &Patch, kind: Kind, api: Api, findings: &mut Findings) 
                 format!("{path} has items without `name` or `value`, which set no flag"),
                 "write each as `{name: v, value: \"2\"}`",
             ),
-            Value::Array(_) if api < Api::V1beta4 && names.len() < flags.len() => warn(
-                format!("{path} repeats a flag, which kubeadm {api} cannot: only the last is used"),
+            Value::Array(_) if !has_lists && names.len() < flags.len() => warn(
+                format!(
+                    "{path} repeats a flag, which kubeadm before v1beta4 cannot: only the last is used"
+                ),
                 "repeating a flag needs kubeadm v1beta4",
             ),
             Value::Array(_) => {}

@@ -7,7 +7,7 @@ use crate::{Error, Result};
 
 const V1BETA2_SINCE: u64 = 15;
 const ROOTLESS_SINCE: u64 = 22;
-const NEWEST_KNOWN: u64 = 36;
+pub(super) const NEWEST_KNOWN: u64 = 37;
 
 pub(super) fn check(
     config: &Config,

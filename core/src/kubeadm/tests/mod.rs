@@ -1,7 +1,9 @@
 mod generated;
+mod kept;
 mod patched;
 mod properties;
 mod reviewed;
+mod translated;
 
 use super::*;
 use crate::Reporter;
@@ -19,6 +21,12 @@ fn config(body: &str) -> Config {
 /// The default config with these merge patches.
 fn patched_by(patches: &[&str]) -> Config {
     config(&format!("kubeadmConfigPatches: {}", serde_json::json!(patches)))
+}
+
+/// A list's item for `kubeadmConfigPatchesJSON6902`, pinned to `version` unless that is empty.
+fn operations(kind: &str, version: &str, list: &str) -> Value {
+    let group = if version.is_empty() { "" } else { "kubeadm.k8s.io" };
+    serde_json::json!({"group": group, "version": version, "kind": kind, "patch": list})
 }
 
 fn of_node(config: &Config, index: usize, version: &str) -> Documents {

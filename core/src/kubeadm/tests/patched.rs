@@ -145,7 +145,8 @@ fn operations_apply_only_where_group_and_version_fit() {
         ("", true),
         ("group: kubeadm.k8s.io, version: v1beta4", true),
         ("version: kubeadm.k8s.io/v1beta4", true),
-        ("group: kubeadm.k8s.io, version: v1beta3", false),
+        ("group: kubeadm.k8s.io, version: v1beta3", true),
+        ("group: kubeadm.k8s.io, version: v1beta2", false),
         ("group: kubeadm.k8s.io", false),
         ("version: v1beta4", false),
     ] {
@@ -156,22 +157,23 @@ fn operations_apply_only_where_group_and_version_fit() {
 
 #[test]
 fn negative_indices_count_from_the_end() {
-    let operations = "[{op: add, path: /apiServer/certSANs/-1, value: z}, \
+    let operations = "[{op: add, path: /apiServer/certSANs/-, value: y1}, \
+                      {op: add, path: /apiServer/certSANs/-1, value: z}, \
                       {op: remove, path: /apiServer/certSANs/-2}]";
     assert_eq!(
         json_patched("", operations).unwrap()["apiServer"]["certSANs"],
-        json!(["localhost", "z"])
+        json!(["localhost", "127.0.0.1", "z"])
     );
 }
 
 #[test]
 fn a_failing_operation_is_named() {
     let error =
-        json_patched("", "[{op: add, path: /apiServer/extraArgs/v, value: x}]").unwrap_err();
+        json_patched("", "[{op: add, path: /apiServer/extraArgs/7, value: x}]").unwrap_err();
     assert_eq!(
         error.to_string(),
         "kubeadmConfigPatchesJSON6902[0] cannot be applied to ClusterConfiguration: \
-         operation 1 at \"/apiServer/extraArgs/v\": path is invalid"
+         operation 1 at \"/apiServer/extraArgs/7\": path is invalid"
     );
     assert!(error.hint().unwrap().contains("v1beta4, where extraArgs are lists"));
     assert!(json_patched("", "[{op: replace, path: \"\", value: 1}]").is_err());

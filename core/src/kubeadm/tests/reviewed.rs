@@ -47,19 +47,85 @@ fn patches_that_work_draw_no_comment() {
 fn a_patch_for_another_version_is_reported_once() {
     let config = three_nodes(
         "kubeadmConfigPatchesJSON6902:\n\
-         - {group: kubeadm.k8s.io, version: v1beta3, kind: JoinConfiguration, patch: '[]'}",
+         - {group: kubeadm.k8s.io, version: v1beta2, kind: JoinConfiguration, patch: '[]'}",
     );
-    assert_says(&config, &[V1BETA3], &[]);
+    assert_says(&config, &[V1BETA2], &[]);
     assert_says(
         &config,
         &[V1BETA4],
         &[
-            "warning: kubeadmConfigPatchesJSON6902[0]: the JoinConfiguration patch for kubeadm.k8s.io/v1beta3",
+            "warning: kubeadmConfigPatchesJSON6902[0]: the JoinConfiguration patch for kubeadm.k8s.io/v1beta2",
             "v1.36.3 uses kubeadm.k8s.io/v1beta4",
             "`version: v1beta4`",
         ],
     );
-    assert_says(&config, &[V1BETA4, V1BETA4, V1BETA3], &["is skipped"]);
+}
+
+#[test]
+fn a_translation_is_noted_once_and_one_that_fails_is_skipped() {
+    let with = |list| {
+        let patch = operations("JoinConfiguration", "v1beta3", list);
+        three_nodes(&format!("kubeadmConfigPatchesJSON6902: [{patch}]"))
+    };
+    assert_says(&with("[]"), &[V1BETA3], &[]);
+    assert_says(&with("[]"), &[V1BETA4], &["note: kubeadmConfigPatchesJSON6902[0] is translated"]);
+
+    let failing = with("[{op: add, path: /dryRun, value: true}, {op: remove, path: /absent}]");
+    let lines = reviewed(&failing, &[V1BETA4], false).unwrap();
+    assert!(lines[1].contains("operation 2") && lines[1].contains("is skipped"), "{lines:?}");
+    assert_eq!(of_node(&failing, 1, V1BETA4), of_node(&three_nodes(""), 1, V1BETA4));
+}
+
+fn skipping(header: &str, phase: &str) -> Config {
+    three_nodes(&format!(
+        "kubeadmConfigPatches: ['{{{header}, skipPhases: [preflight, {phase}]}}']"
+    ))
+}
+
+#[test]
+fn a_phase_that_kubeadm_would_refuse_is_refused_with_the_nearest() {
+    for (kind, written, hint) in [
+        ("Init", "addons/coredns", "did you mean \"addon/coredns\"?"),
+        ("Init", "kube-proxy", "did you mean \"addon/kube-proxy\"?"),
+        ("Init", "addon/CoreDNS", "did you mean \"addon/coredns\"?"),
+        ("Init", "certs/etcd-peers", "did you mean \"certs/etcd-peer\"?"),
+        ("Join", "check-ectd", "did you mean \"check-etcd\"?"),
+        ("Join", "addon/coredns", "there are preflight, control-plane-prepare, "),
+    ] {
+        let config = skipping(&format!("kind: {kind}Configuration"), written);
+        for version in [V1BETA3, V1BETA4] {
+            let error = reviewed(&config, &[version], false).unwrap_err();
+            let start = format!("kubeadmConfigPatches[0]: skipPhases has {written:?}");
+            assert!(error.to_string().starts_with(&start), "{error}");
+            assert!(error.hint().unwrap().starts_with(hint), "{:?}", error.hint());
+        }
+    }
+    let list = "[{op: add, path: /skipPhases/-, value: addons}]";
+    let patch = operations("InitConfiguration", "", list);
+    let added = config(&format!("nodes: [{{kubeadmConfigPatchesJSON6902: [{patch}]}}]"));
+    let error = reviewed(&added, &[V1BETA4], false).unwrap_err().to_string();
+    assert!(error.starts_with("nodes[0].kubeadmConfigPatchesJSON6902[0]: "), "{error}");
+}
+
+#[test]
+fn phases_are_those_of_the_nodes_release() {
+    let init = |phase| skipping("kind: InitConfiguration", phase);
+    assert_says(&init("kubeconfig/super-admin"), &["v1.29.0"], &[]);
+    assert_says(&init("kubeconfig/super-admin"), &["v1.28.0"], &["warning", "other releases"]);
+    assert_says(&init("addon/all"), &[V1BETA4], &["skips nothing", "write \"addon\""]);
+    let lines = reviewed(&init("addon/novel"), &["v1.99.0"], false).unwrap();
+    assert!(lines[1].contains("this rekind does not know"), "{lines:?}");
+}
+
+#[test]
+fn a_misspelt_phase_that_kind_would_not_pass_on_is_not_refused() {
+    let pinned = skipping("kind: InitConfiguration, apiVersion: kubeadm.k8s.io/v1beta3", "addons");
+    let lines = reviewed(&pinned, &[V1BETA4], false).unwrap();
+    assert!(lines[1].contains("did you mean \"addon\"?"), "{lines:?}");
+    let too_old = skipping("kind: InitConfiguration", "addons");
+    assert_says(&too_old, &[V1BETA2], &["kubeadm ignores \"skipPhases\""]);
+    let unread = patched_by(&["{kind: JoinConfiguration, skipPhases: [addons]}"]);
+    assert_says(&unread, &[V1BETA4], &["has no effect"]);
 }
 
 #[test]
@@ -131,29 +197,9 @@ fn what_a_merge_leaves_out_is_reported() {
 fn fields_that_kubeadm_ignores_are_reported() {
     let misplaced = patched_by(&["kind: InitConfiguration\nkubeletExtraArgs: {v: 2}"]);
     assert_says(&misplaced, &[V1BETA3], &["ignores \"kubeletExtraArgs\"", "nodeRegistration"]);
-    for (patch, has_it, lacks_it) in [
-        ("kind: ClusterConfiguration\napiServer: {timeoutForControlPlane: 9m}", V1BETA3, V1BETA4),
-        ("kind: InitConfiguration\nmetadata: {name: config}\ntimeouts: {}", V1BETA4, V1BETA3),
-    ] {
-        assert_says(&patched_by(&[patch]), &[has_it], &[]);
-        assert_says(&patched_by(&[patch]), &[lacks_it], &["kubeadm ignores"]);
-    }
-}
-
-#[test]
-fn replacing_what_the_config_gave_is_reported() {
-    let gates = config(
-        "featureGates: {A: true, B: true}\n\
-         kubeadmConfigPatches: ['{kind: ClusterConfiguration, scheduler: {extraArgs: {feature-gates: B=true}}}']",
-    );
-    let labels = config(
-        "nodes: [{labels: {tier: a}}]\n\
-         kubeadmConfigPatches: ['{kind: InitConfiguration, nodeRegistration: {kubeletExtraArgs: {node-labels: x=y}}}']",
-    );
-    for version in [V1BETA3, V1BETA4] {
-        assert_says(&gates, &[version], &["scheduler: ", "loses A from `featureGates`"]);
-        assert_says(&labels, &[version], &["lab-control-plane: ", "loses tier from `labels`"]);
-    }
+    let newer = patched_by(&["kind: InitConfiguration\nmetadata: {name: config}\ntimeouts: {}"]);
+    assert_says(&newer, &[V1BETA4], &[]);
+    assert_says(&newer, &[V1BETA3], &["kubeadm ignores"]);
 }
 
 #[test]
@@ -190,7 +236,8 @@ fn versions_out_of_range_are_told() {
     assert!(reviewed(&config, &["v1.21.9"], true).unwrap_err().to_string().contains("rootless"));
     assert!(reviewed(&config, &["v1.15.0"], false).is_ok());
     assert!(reviewed(&config, &["v1.14.9"], false).is_err());
-    assert_says(&config, &["v1.37.0"], &["note: Kubernetes v1.37.0", "v1beta4"]);
+    assert_says(&config, &["v1.37.3"], &[]);
+    assert_says(&config, &["v1.38.0"], &["note: Kubernetes v1.38.0", "v1beta4"]);
     config.settings.prefer_v1beta4 = true;
     assert_says(&config, &["v1.31.0"], &[]);
     assert_says(&config, &["v1.30.3"], &["cannot read kubeadm v1beta4, so v1beta3 is used"]);
