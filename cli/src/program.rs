@@ -6,7 +6,7 @@ use std::path::Path;
 
 const REKIND_VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The release of kind that rekind stands in for.
-const KIND_VERSION: &str = "0.32.0";
+const KIND_VERSION: &str = "0.33.0";
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Program {
@@ -37,12 +37,12 @@ impl Program {
         if self.name == "kind" { [kind, rekind] } else { [rekind, kind] }
     }
 
-    /// `0.32.0`, for `version -q`.
+    /// `0.33.0`, for `version -q`.
     pub(crate) fn version(self) -> &'static str {
         self.identities()[0].1
     }
 
-    /// `kind version 0.32.0`, for `--version`.
+    /// `kind version 0.33.0`, for `--version`.
     pub(crate) fn version_flag_line(self) -> String {
         let [(product, version), _] = self.identities();
         format!("{product} version {version}")

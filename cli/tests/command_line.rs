@@ -57,7 +57,7 @@ fn exported(command: &mut Command, input: &str) -> Value {
 fn the_version_has_kinds_shape() {
     let version = env!("CARGO_PKG_VERSION");
     let line = rekind("version").stdout;
-    assert!(line.starts_with(&format!("rekind v{version} kind/v0.32.0 ")), "{line}");
+    assert!(line.starts_with(&format!("rekind v{version} kind/v0.33.0 ")), "{line}");
     assert_eq!(rekind("version client"), printed(&line));
     assert_eq!(rekind("version -q"), printed(&format!("{version}\n")));
     assert_eq!(rekind("--version"), printed(&format!("rekind version {version}\n")));
@@ -70,9 +70,9 @@ fn under_the_name_kind_it_answers_as_kind() {
     let link = directory.path().join("kind");
     std::os::unix::fs::symlink(REKIND, &link).unwrap();
     let kind = |line| see(&mut command(&link, line), "");
-    assert!(kind("version").stdout.starts_with("kind v0.32.0 rekind/v"));
-    assert_eq!(kind("version -q"), printed("0.32.0\n"));
-    assert_eq!(kind("--version"), printed("kind version 0.32.0\n"));
+    assert!(kind("version").stdout.starts_with("kind v0.33.0 rekind/v"));
+    assert_eq!(kind("version -q"), printed("0.33.0\n"));
+    assert_eq!(kind("--version"), printed("kind version 0.33.0\n"));
     assert!(kind("completion zsh").stdout.starts_with("#compdef kind\n"));
 }
 

@@ -85,13 +85,13 @@ mod tests {
     #[test]
     fn each_tag_gives_its_nodes_version_and_the_default_stands_in_with_one_note() {
         let images =
-            ["a.test:5000/node:v1.36.4", "node:v1.35.0-rc.1_abc", "node:1.0.0", "node:1.0.0"];
+            ["a.test:5000/node:v1.37.4", "node:v1.35.0-rc.1_abc", "node:1.0.0", "node:1.0.0"];
         let (description, events) = described(&images, None);
         let description = description.unwrap();
         let default = version_in_tag(DEFAULT_IMAGE).unwrap().to_string();
         assert_eq!(
             versions(&description),
-            json!(["v1.36.4", "v1.35.0-rc.1+abc", default, default])
+            json!(["v1.37.4", "v1.35.0-rc.1+abc", default, default])
         );
         assert_eq!(description["nodes"][2]["name"], "kind-worker2");
         assert_eq!(description["cluster"]["nodes"][1]["image"], images[1]);

@@ -21,7 +21,7 @@ impl FromStr for KubernetesVersion {
         match semver::Version::parse(text.strip_prefix('v').unwrap_or(text)) {
             Ok(version) if version.major == 1 => Ok(Self(version)),
             _ => Err(Error::new(format!("{text:?} is not a Kubernetes version"))
-                .with_hint("write it in full, as in v1.36.1")),
+                .with_hint("write it in full, as in v1.37.0")),
         }
     }
 }

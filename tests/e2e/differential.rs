@@ -1,4 +1,4 @@
-//! rekind beside the real kind v0.32.0, on the same configs and command lines.
+//! rekind beside the real kind v0.33.0, on the same configs and command lines.
 //!
 //! The two must agree, except as [`DIFFERENCES`] says; and each entry there must both be true and
 //! be in the manual.
@@ -16,8 +16,8 @@ use self::programs::Programs;
 const MANUAL: &str = include_str!("../../docs/differences-from-kind.md");
 
 const V1BETA2: &str = "v1.22.17";
-const V1BETA3: &str = "v1.35.5";
-const V1BETA4: &str = "v1.36.1";
+const V1BETA3: &str = "v1.35.8";
+const V1BETA4: &str = "v1.37.0";
 
 /// Run on the real engine. No cluster is called `absent`.
 const COMMAND_LINES: &[&str] = &[

@@ -38,7 +38,7 @@ use crate::{Reporter, Result};
 
 /// The image of a node for which none is named.
 pub const DEFAULT_IMAGE: &str =
-    "kindest/node:v1.36.1@sha256:3489c7674813ba5d8b1a9977baea8a6e553784dab7b84759d1014dbd78f7ebd5";
+    "kindest/node:v1.37.0@sha256:a1ed56cfb0e7b93589bdf97c8cd566405a265939e3620fc4f5de89adff580ae5";
 
 const API_VERSION: &str = "kind.x-k8s.io/v1alpha4";
 

@@ -3,8 +3,8 @@
 use crate::Reporter;
 use crate::node::NodeFile;
 
-const NETWORK: &str = "docker.io/kindest/kindnetd:v20260528-9350166c";
-const PROVISIONER: &str = "docker.io/kindest/local-path-provisioner:v20260521-9fb22683";
+const NETWORK: &str = "docker.io/kindest/kindnetd:v20260820-69b56db7";
+const PROVISIONER: &str = "docker.io/kindest/local-path-provisioner:v20260820-69b56db7";
 const HELPER: &str = "docker.io/kindest/local-path-helper:v20260131-7181c60a";
 pub(super) const IMAGES: [&str; 3] = [NETWORK, PROVISIONER, HELPER];
 

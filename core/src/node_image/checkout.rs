@@ -32,7 +32,7 @@ pub(super) fn find(named: Option<&Path>) -> Result<PathBuf> {
     [PathBuf::from(".")].into_iter().chain(elsewhere).find(|root| is_kubernetes(root)).ok_or_else(
         || {
             Error::new("there is no checkout of Kubernetes here or in GOPATH")
-                .with_hint("name a checkout, or a release: `build node-image v1.36.1`")
+                .with_hint("name a checkout, or a release: `build node-image v1.37.0`")
         },
     )
 }

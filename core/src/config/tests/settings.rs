@@ -33,11 +33,11 @@ fn counts_add_to_the_list_of_nodes_and_a_version_chooses_their_image() {
     let config = accepted(&format!("nodes: [{{}}, {{role: worker, image: own}}]\n{settings}"));
     assert_eq!(names(&config), ["control-plane", "worker", "control-plane2", "worker2"]);
     assert_eq!(config.nodes[1].image, "own");
-    assert!(config.nodes[3].image.starts_with("kindest/node:v1.34.8@sha256:"));
+    assert!(config.nodes[3].image.starts_with("kindest/node:v1.34.11@sha256:"));
 
-    let flag = Overrides { kubernetes_version: Some("v1.33.12".into()), ..Overrides::default() };
+    let flag = Overrides { kubernetes_version: Some("v1.34.8".into()), ..Overrides::default() };
     let forced = parse_with(format!("{HEADER}nodes: [{{image: own}}]"), &flag).unwrap();
-    assert!(forced.nodes[0].image.contains("v1.33.12@"));
+    assert!(forced.nodes[0].image.contains("v1.34.8@"));
     assert!(parse_with(HEADER, &Overrides { image: Some("own".into()), ..flag }).is_err());
 }
 
