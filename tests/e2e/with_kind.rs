@@ -1,6 +1,6 @@
 //! kind and rekind, each with a cluster that the other has made.
 
-use rekind_tests::{Cluster, NODE_IMAGE};
+use rekind_tests::{Cluster, KUBERNETES, NODE_IMAGE};
 
 use crate::checks::{HEADER, dev_on, nothing_is_left};
 
@@ -57,7 +57,7 @@ fn lists_exports_and_deletes(program: &str, cluster: &Cluster) {
     run(&format!("export logs {logs}"));
     shell.run(format!(
         "cd {logs}/{node}
-        grep -q v1.36.3 kubernetes-version.txt
+        grep -q {KUBERNETES} kubernetes-version.txt
         test -s kubelet.log -a -s containerd.log -a -s serial.log
         grep -q . pods/kube-system_kube-apiserver-*/kube-apiserver/*.log"
     ));

@@ -98,7 +98,7 @@ fn skipped(patch: &Patch, kind: Kind, node: &Node, findings: &mut Findings) {
     let hint = match (&patch.body, in_use.split_once('/')) {
         (Body::Json(_), Some((group, version))) => format!(
             "leave `group` and `version` out to fit every version, or write `group: {group}` \
-                 and `version: {version}`"
+             and `version: {version}`"
         ),
         _ => format!("leave `apiVersion` out to fit every version, or write it for {in_use}"),
     };

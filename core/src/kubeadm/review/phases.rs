@@ -69,7 +69,7 @@ pub(super) fn check(
     for phase in document["skipPhases"].items().iter().filter_map(Value::as_str) {
         if current.contains(&phase) {
             if let Some(parent) = phase.strip_suffix("/all") {
-                let message = format!("{phase:?} in skipPhases skips nothing");
+                let message = format!("kubeadm skips nothing for {phase:?} in skipPhases");
                 findings.warn(&patch.origin, message, format!("write {parent:?}"));
             }
             continue;
