@@ -50,6 +50,8 @@ pub(super) async fn create(bench: &Bench) -> Checked {
         Port { host_address, host_port: free_port()?, container_port: 53, protocol: Protocol::Udp },
     ];
     spec.sysctls = [("net.ipv4.ip_default_ttl".into(), "77".into())].into();
+    spec.linux_capabilities =
+        bench.engine.can(capability::CONFINE).then(|| vec!["NET_ADMIN".into()]);
 
     bench.provider().create_container(bench.plain.keep(spec).clone(), bench.call()).await?;
     is(bench, State::Stopped).await
@@ -125,6 +127,17 @@ pub(super) async fn read_only_mount(bench: &Bench) -> Checked {
 pub(super) async fn sysctls(bench: &Bench) -> Checked {
     let value = bench.shell(PLAIN, "cat /proc/sys/net/ipv4/ip_default_ttl").await?;
     same("net.ipv4.ip_default_ttl", value.trim(), "77")
+}
+
+pub(super) async fn capabilities(bench: &Bench) -> Checked {
+    if !bench.engine.can(capability::CONFINE) {
+        return Err(Miss::Skip("the provider does not claim \"confine\""));
+    }
+    let status = bench.shell(PLAIN, "cat /proc/1/status /proc/self/status").await?;
+    let sets = status.lines().filter_map(|line| line.split_once(":\t"));
+    let held = sets.filter(|(name, _)| ["CapEff", "CapBnd"].contains(name)).map(|(_, set)| set);
+    // NET_ADMIN is bit 12.
+    same("what it and a command in it hold", Vec::from_iter(held), ["0000000000001000"; 4])
 }
 
 pub(super) async fn addresses(bench: &Bench) -> Checked {

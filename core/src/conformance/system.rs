@@ -27,6 +27,13 @@ pub(super) async fn mounts(bench: &Bench) -> Checked {
     bench.shell(SYSTEM, "mkdir /inner; mount -n -t tmpfs tmpfs /inner").await.map(drop)
 }
 
+/// Or no setuid program would work in it, or in its own containers.
+pub(super) async fn new_privileges(bench: &Bench) -> Checked {
+    let status = bench.shell(SYSTEM, "cat /proc/1/status").await?;
+    require!(!status.contains("NoNewPrivs:\t1"), "it runs with no-new-privileges");
+    Ok(())
+}
+
 pub(super) async fn cgroups(bench: &Bench) -> Checked {
     let own = bench.shell(SYSTEM, "cat /proc/1/cgroup").await?;
     require!(own.lines().all(|line| line.ends_with(":/")), "it has no cgroup namespace: {own:?}");

@@ -63,6 +63,7 @@ pub(super) const ROWS: &[Row] = rows! {
     "container.create: mounts a tmpfs and volumes", [EXEC] => containers::file_systems;
     "container.create: mounts a directory read-only", [EXEC] => containers::read_only_mount;
     "container.create: sets sysctls", [EXEC] => containers::sysctls;
+    "container.create: gives only the Linux capabilities asked for", [EXEC] => containers::capabilities;
     "container.create: gives the addresses asked for", [EXEC] => containers::addresses;
     "container.create: publishes given and chosen ports", [RUNNING] => containers::ports;
     "container.create: a published port carries traffic", [RUNNING] => containers::traffic;
@@ -71,6 +72,7 @@ pub(super) const ROWS: &[Row] = rows! {
 
     SYSTEM, [RUNNABLE, NETWORK] => system::start;
     "system container: can mount", [SYSTEM, EXEC] => system::mounts;
+    "system container: can gain privileges", [SYSTEM, EXEC] => system::new_privileges;
     "system container: has writable cgroups and no process limit", [SYSTEM, EXEC] => system::cgroups;
     "system container: has FUSE and the kernel's modules", [SYSTEM, EXEC] => system::kernel;
 

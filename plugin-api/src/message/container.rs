@@ -39,6 +39,12 @@ messages! {
         pub memory_bytes: Option<u64>,
         /// Absolute paths of devices, and CDI names. Needs the capability `devices`.
         pub devices: Vec<String>,
+        /// The only Linux capabilities that it may hold, such as `NET_ADMIN`, unless it is a system
+        /// container. None leaves it the engine's usual set. Needs the capability `confine`.
+        pub linux_capabilities: Option<Vec<String>>,
+        /// The names, as `HOST:PORT` on loopback, under which it is a registry without TLS. For as
+        /// long as it exists, the engine should push there with no flag, if it can be made to.
+        pub plain_registries: Vec<String>,
     }
 
     /// A volume that belongs to one container.

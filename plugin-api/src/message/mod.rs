@@ -41,6 +41,8 @@ pub use network::*;
 pub mod capability {
     /// It has `container.commit`.
     pub const COMMIT: &str = "commit";
+    /// It heeds a container's `linux_capabilities`.
+    pub const CONFINE: &str = "confine";
     /// It heeds a container's `devices`.
     pub const DEVICES: &str = "devices";
     /// It heeds a container's `cpu_millis` and `memory_bytes`.

@@ -29,6 +29,7 @@ pub const DEFINITION: Definition = Definition {
     version: env!("CARGO_PKG_VERSION"),
     capabilities: &[
         capability::COMMIT,
+        capability::CONFINE,
         capability::DEVICES,
         capability::LIMITS,
         capability::PARALLEL_START,

@@ -17,7 +17,7 @@ pub(crate) struct Machine {
     pub rootless: bool,
     /// Whether a rootful daemon puts containers in a user namespace.
     pub remapped: bool,
-    /// Whether the daemon discards containers' logs unless it is told otherwise.
+    /// Whether the daemon discards containers' logs, or sends them away, unless it is told otherwise.
     pub drops_logs: bool,
     /// The storage driver or file system, if it is one whose block device a node must see.
     pub device_storage: Option<String>,
@@ -90,7 +90,7 @@ impl Machine {
             desktop,
             rootless: has_security("name=rootless"),
             remapped: has_security("name=userns"),
-            drops_logs: info["LoggingDriver"] == "none",
+            drops_logs: !matches!(text(&info["LoggingDriver"]), "" | "json-file" | "local"),
             device_storage: storage.find(|name| storage::needs_device(name)).map(Into::into),
             device: None,
             info: info.clone(),

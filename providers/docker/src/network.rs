@@ -18,6 +18,7 @@ use crate::error::{checked, translate};
 
 const GIVEN_SUBNET: &str = "io.rekind.given-subnet";
 const MASQUERADE: &str = "com.docker.network.bridge.enable_ip_masquerade";
+const ICC: &str = "com.docker.network.bridge.enable_icc";
 const MTU: &str = "com.docker.network.driver.mtu";
 /// Each attempt but the last is lost to another program that is making a network.
 const ATTEMPTS: u32 = 8;
@@ -85,7 +86,8 @@ impl Daemon {
     ) -> Result<()> {
         let taken: Vec<_> = all.iter().flat_map(subnets).map(|(subnet, _)| subnet).collect();
         let ipv6 = free_subnet(&spec.ipv6_subnets, &taken)?;
-        let mut options = HashMap::from([(MASQUERADE.into(), "true".into())]);
+        // The daemon's `default-network-opts` may cut containers off from outside, or from each other.
+        let mut options = HashMap::from([MASQUERADE, ICC].map(|key| (key.into(), "true".into())));
         // The daemon's own MTU setting covers only its default network.
         let default = all.iter().find(|network| network.name.as_deref() == Some("bridge"));
         if let Some(mtu) = default.and_then(|it| option(it, MTU)?.parse::<u32>().ok()) {

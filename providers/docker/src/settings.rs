@@ -34,6 +34,8 @@ pub(crate) fn settings(spec: &ContainerSpec, machine: &Machine, modules: bool) -
             tmpfs: Some(spec.tmpfs.iter().map(|path| (path.clone(), String::new())).collect()),
             mounts: Some(spec.volumes.iter().map(volume).collect()),
             sysctls: Some(spec.sysctls.clone().into_iter().collect()),
+            // A daemon may be set to add an init, and systemd must be process 1.
+            init: Some(false),
             // The mildest policy that brings a container back after a reboot.
             restart_policy: spec.restart.then_some(RestartPolicy {
                 name: Some(RestartPolicyNameEnum::ON_FAILURE),
@@ -47,12 +49,18 @@ pub(crate) fn settings(spec: &ContainerSpec, machine: &Machine, modules: bool) -
     if machine.drops_logs {
         let driver = HostConfigLogConfig { typ: Some("json-file".into()), config: None };
         host.config.log_config = Some(driver);
-        host.quirk("log-driver", "the log is kept, though the daemon's default is to drop it");
+        host.quirk(
+            "log-driver",
+            "the log is kept, though the daemon's default is to drop it or send it away",
+        );
     }
     if spec.system {
         host.privileges(machine);
         host.devices(machine)?;
         host.modules(machine, modules)?;
+    } else if let Some(capabilities) = &spec.linux_capabilities {
+        host.config.cap_drop = Some(vec!["ALL".into()]);
+        host.config.cap_add = Some(capabilities.clone());
     }
     host.allot();
     let body = ContainerCreateBody {
@@ -81,10 +89,9 @@ struct Host<'a> {
 impl Host<'_> {
     fn privileges(&mut self, machine: &Machine) {
         self.config.privileged = Some(true);
-        self.config.security_opt =
-            Some(vec!["seccomp=unconfined".into(), "apparmor=unconfined".into()]);
-        // A daemon may be set to add an init, and systemd must be process 1.
-        self.config.init = Some(false);
+        // A daemon may be set to `no-new-privileges`, which every pod would inherit.
+        let options = ["seccomp=unconfined", "apparmor=unconfined", "no-new-privileges=false"];
+        self.config.security_opt = Some(options.map(Into::into).into());
         // This is the default only on cgroup v2.
         self.config.cgroupns_mode = Some(HostConfigCgroupnsModeEnum::PRIVATE);
         if machine.remapped {

@@ -28,6 +28,7 @@ pub const DEFINITION: Definition = Definition {
     // Not `PARALLEL_START`: concurrent starts race in the CNI plugins (containerd/nerdctl#2908).
     capabilities: &[
         capability::COMMIT,
+        capability::CONFINE,
         capability::DEVICES,
         capability::LIMITS,
         capability::SUBNET,

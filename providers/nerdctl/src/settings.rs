@@ -54,6 +54,9 @@ pub(crate) fn settings(spec: &ContainerSpec, machine: &Machine) -> Result<Settin
     }
     if spec.system {
         it.system(spec, machine)?;
+    } else if let Some(capabilities) = &spec.linux_capabilities {
+        it.set("cap-drop", "ALL");
+        capabilities.iter().for_each(|name| it.set("cap-add", name));
     }
     if machine.needs_system_path {
         it.quirk(

@@ -111,6 +111,12 @@ pub(crate) fn missing_mount_source(message: &str) -> Option<&str> {
     Some(message.split_once("statfs ")?.1.rsplit_once(": no such file or directory")?.0)
 }
 
+/// The IDs of the containers that, by this refusal, keep another from being removed.
+pub(crate) fn dependents(message: &str) -> Vec<&str> {
+    let list = message.split_once("which must be removed before it: ").map_or("", |it| it.1);
+    list.split(':').next().unwrap_or_default().split_terminator(", ").collect()
+}
+
 /// An error from Podman's words alone.
 pub(crate) fn explain(message: &str) -> Error {
     let message = message.trim().trim_start_matches("Error: ");

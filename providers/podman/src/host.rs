@@ -17,6 +17,8 @@ pub(crate) const MAPPER: &str = "/dev/mapper";
 #[derive(Debug, Default)]
 pub(crate) struct Host {
     pub pids_controller: bool,
+    /// Whether Podman takes an endless ulimit to mean the highest that it can give.
+    pub clamps_ulimits: bool,
     pub fuse: bool,
     pub modules: bool,
     pub mapper: bool,
@@ -34,7 +36,7 @@ impl Host {
             fuse: info.host.security.rootless,
             modules: true,
             mapper: needs_device(driver) || backing.is_some_and(|name| needs_device(name)),
-            backing_device: None,
+            ..Self::default()
         }
     }
 

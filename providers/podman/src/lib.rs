@@ -5,6 +5,7 @@
 
 mod connection;
 mod container;
+mod containers_conf;
 mod environment;
 mod fault;
 mod host;
@@ -15,15 +16,17 @@ mod json;
 #[cfg(unix)]
 mod mock;
 mod network;
+mod registries_conf;
 
 use rekind_plugin_api::message::*;
-use rekind_plugin_api::{Call, Definition, Provider, Result, async_trait};
+use rekind_plugin_api::{Call, Definition, Events, Provider, Result, async_trait};
 use tokio::sync::OnceCell;
 
 use crate::connection::{Api, Connection};
 use crate::environment::Environment;
 use crate::host::Host;
 use crate::info::Info;
+use crate::registries_conf::DropIns;
 
 /// The provider, for `export_provider!` and `provider_entry!`.
 pub const DEFINITION: Definition = Definition {
@@ -31,6 +34,7 @@ pub const DEFINITION: Definition = Definition {
     version: env!("CARGO_PKG_VERSION"),
     capabilities: &[
         capability::COMMIT,
+        capability::CONFINE,
         capability::DEVICES,
         capability::LIMITS,
         capability::PARALLEL_START,
@@ -62,14 +66,49 @@ impl Podman {
     }
 
     async fn host(&self) -> Result<Host> {
-        if self.api().await?.location != Location::Local {
-            return Ok(Host::described_by(self.cached_info().await?));
+        let (api, info) = (self.api().await?, self.cached_info().await?);
+        let host = match api.location {
+            Location::Local if Host::may_need_backing_device() => {
+                Host::local().with_volumes_at(&info.store.volume_path)
+            }
+            Location::Local => Host::local(),
+            _ => Host::described_by(info),
+        };
+        Ok(Host { clamps_ulimits: info.host.security.rootless && api.is_at_least((5, 0)), ..host })
+    }
+
+    /// A Podman on another machine reads that machine's files.
+    async fn drop_ins(&self) -> Result<Option<DropIns>> {
+        let is_local = self.api().await?.location == Location::Local;
+        Ok(self.environment.path("HOME").filter(|_| is_local).map(|home| DropIns::of(&home)))
+    }
+
+    /// Lets Podman push to the container, if it is a registry without TLS.
+    async fn admit_registry(&self, spec: &ContainerSpec, events: &Events) -> Result<()> {
+        let drop_ins = self.drop_ins().await?.filter(|_| !spec.plain_registries.is_empty());
+        let Some(drop_ins) = drop_ins else { return Ok(()) };
+        let store = &self.cached_info().await?.store.volume_path;
+        match drop_ins.add(&spec.name, store, &spec.plain_registries) {
+            Ok(path) => events.quirk(
+                "plain-registry",
+                format!("Podman wants TLS even on loopback, unless {} says no", path.display()),
+            ),
+            Err(error) => events.warn(format!("a push needs --tls-verify=false: {error}")),
         }
-        let host = Host::local();
-        if !Host::may_need_backing_device() {
-            return Ok(host);
+        Ok(())
+    }
+
+    /// Takes that back for every registry that is gone, also if someone else has removed it.
+    async fn dismiss_registries(&self) -> Result<()> {
+        let Some(drop_ins) = self.drop_ins().await? else { return Ok(()) };
+        for drop_in in drop_ins.list() {
+            if !container::exists(self.api().await?, &drop_in.container).await?
+                && drop_in.store == self.cached_info().await?.store.volume_path
+            {
+                drop_ins.remove(&drop_in)?;
+            }
         }
-        Ok(host.with_volumes_at(&self.cached_info().await?.store.volume_path))
+        Ok(())
     }
 }
 
@@ -81,7 +120,11 @@ impl Provider for Podman {
     }
 
     async fn info(&self, _: Empty, call: Call) -> Result<EngineInfo> {
-        Ok(self.cached_info().await?.describe(self.api().await?, &call.events))
+        let mut info = self.cached_info().await?.describe(self.api().await?, &call.events);
+        if info.location == Location::Local {
+            info.proxies = containers_conf::proxies(&self.environment);
+        }
+        Ok(info)
     }
 
     async fn inspect_image(&self, image: Named, call: Call) -> Result<Image> {
@@ -116,7 +159,8 @@ impl Provider for Podman {
 
     async fn create_container(&self, spec: ContainerSpec, call: Call) -> Result<Empty> {
         let host = self.host().await?;
-        container::create(self.api().await?, &spec, host, &call.events).await.map(done)
+        container::create(self.api().await?, &spec, host, &call.events).await?;
+        self.admit_registry(&spec, &call.events).await.map(done)
     }
 
     async fn start_container(&self, container: Named, _: Call) -> Result<Empty> {
@@ -128,7 +172,11 @@ impl Provider for Podman {
     }
 
     async fn remove_container(&self, container: Named, call: Call) -> Result<Empty> {
-        container::remove(self.api().await?, &container.name, &call.events).await.map(done)
+        let removed = container::remove(self.api().await?, &container.name, &call.events).await;
+        if let Err(error) = self.dismiss_registries().await {
+            call.events.warn(error.to_string());
+        }
+        removed.map(done)
     }
 
     async fn list_containers(&self, filter: Filter, _: Call) -> Result<Containers> {

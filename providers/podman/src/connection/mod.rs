@@ -140,15 +140,23 @@ impl Api {
         Ok(api)
     }
 
+    pub(crate) fn is_at_least(&self, version: (u32, u32)) -> bool {
+        release(&self.version).is_some_and(|own| own >= version)
+    }
+
     /// Awaits a call to [`Api::client`], within a limit.
     pub(crate) async fn call<T>(call: impl Future<Output = podman_api::Result<T>>) -> Result<T> {
         within(REPLY_LIMIT, async { call.await.map_err(fault::from_client) }).await
     }
 }
 
+fn release(version: &str) -> Option<(u32, u32)> {
+    let mut numbers = version.split('.').map_while(|number| number.parse().ok());
+    numbers.next().zip(numbers.next())
+}
+
 fn check_version(version: &str) -> Result<()> {
-    let mut numbers = version.split('.').map_while(|number| number.parse::<u32>().ok());
-    if numbers.next().zip(numbers.next()).is_some_and(|found| found < OLDEST_VERSION) {
+    if release(version).is_some_and(|found| found < OLDEST_VERSION) {
         let (major, minor) = OLDEST_VERSION;
         return Err(Error::new(ErrorKind::Unavailable, format!("Podman {version} is too old"))
             .with_hint(format!("upgrade to Podman {major}.{minor} or later")));

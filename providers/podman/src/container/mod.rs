@@ -13,11 +13,11 @@ use std::time::Duration;
 use hyper::Method;
 use podman_api::opts::{VolumeListFilter, VolumeListOpts};
 use rekind_plugin_api::message::{ContainerSpec, Stop};
-use rekind_plugin_api::{ErrorKind, Events, Output, Result};
+use rekind_plugin_api::{Error, ErrorKind, Events, Output, Result};
 use serde::Deserialize;
 
 pub(crate) use self::exec::exec;
-pub(crate) use self::query::{inspect, list};
+pub(crate) use self::query::{exists, inspect, list};
 pub(crate) use self::root::root;
 use self::settings::Settings;
 use crate::connection::{Api, REPLY_LIMIT, escape, within};
@@ -99,7 +99,26 @@ pub(crate) async fn remove(api: &Api, name: &str, events: &Events) -> Result<()>
     if removed.as_ref().err().is_none_or(|error| error.kind == ErrorKind::NotFound) {
         remove_labelled_volumes(api, name, events).await?;
     }
-    removed.map(drop)
+    match removed {
+        Ok(_) => Ok(()),
+        Err(error) => Err(name_dependents(api, error).await),
+    }
+}
+
+/// Podman keeps a container for as long as others share its namespaces, and gives only their IDs.
+/// They are not ours to remove.
+async fn name_dependents(api: &Api, error: Error) -> Error {
+    let mut names = Vec::new();
+    for id in fault::dependents(&error.message) {
+        let report = inspect(api, id).await.map(|details| details.report).unwrap_or_default();
+        names.push(report["Name"].as_str().unwrap_or(id).to_owned());
+    }
+    if names.is_empty() {
+        return error;
+    }
+    let remove = format!("podman rm --force --depend {}", names.join(" "));
+    Error::new(ErrorKind::Invalid, format!("it is in use by container {}", names.join(", ")))
+        .with_hint(format!("run `{remove}`, and then this command again"))
 }
 
 /// kind makes a node's volume by itself, and ties it to the node by a label alone.

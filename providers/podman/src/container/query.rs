@@ -117,6 +117,13 @@ pub(crate) async fn inspect(api: &Api, name: &str) -> Result<ContainerDetails> {
     details(api.http.libpod(Method::GET, super::path(name, "json")).read().await?)
 }
 
+pub(crate) async fn exists(api: &Api, name: &str) -> Result<bool> {
+    match api.http.libpod(Method::GET, super::path(name, "exists")).send().await {
+        Err(error) if error.kind == ErrorKind::NotFound => Ok(false),
+        reply => reply.map(|_| true),
+    }
+}
+
 fn details(report: Value) -> Result<ContainerDetails> {
     let Inspected { state: status, network_settings } = json::read(report.clone())?;
     let [image, created] = ["ImageName", "Created"].map(|it| report[it].as_str().map(Into::into));

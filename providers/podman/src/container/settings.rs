@@ -21,6 +21,7 @@ pub(super) struct Settings {
 impl Settings {
     pub(super) fn new(spec: &ContainerSpec, host: &Host) -> Result<Self> {
         let mut settings = Self { request: portable(spec)?, quirks: Vec::new() };
+        settings.overrule_defaults(spec, host);
 
         // podman-api has Docker's field names here, which Podman ignores.
         settings.request["log_configuration"] = json!({ "driver": "k8s-file" });
@@ -46,9 +47,36 @@ impl Settings {
         }
         if spec.system {
             settings.make_system(spec, host);
+        } else if let Some(capabilities) = &spec.linux_capabilities {
+            settings.request["cap_drop"] = json!(["ALL"]);
+            settings.request["cap_add"] = json!(capabilities);
         }
         settings.allot(spec);
         Ok(settings)
+    }
+
+    /// Podman takes whatever is left unsaid from containers.conf.
+    fn overrule_defaults(&mut self, spec: &ContainerSpec, host: &Host) {
+        let request = &mut self.request;
+        request["privileged"] = spec.system.into();
+        request["utsns"] = json!(namespace("private"));
+        request["pidns"] = json!(namespace("private"));
+        request["ipcns"] = json!(namespace("shareable"));
+        request["netns"] =
+            json!(namespace(if spec.network.is_some() { "bridge" } else { "private" }));
+        // `auto` and `keep-id` leave too few IDs, or no root.
+        request["userns"] = json!(namespace("host"));
+        request["cgroups_mode"] = "enabled".into();
+        request["read_only_filesystem"] = false.into();
+        // With `no_hosts` not even `localhost` has an address.
+        request["use_image_hosts"] = false.into();
+        request["env_host"] = false.into();
+        request["umask"] = "0022".into();
+        // Only root can raise a hard limit that `default_ulimits` has lowered.
+        if host.clamps_ulimits {
+            let highest = |kind| json!({ "type": kind, "soft": u64::MAX, "hard": u64::MAX });
+            request["r_limits"] = json!(["nofile", "nproc"].map(highest));
+        }
     }
 
     fn allot(&mut self, spec: &ContainerSpec) {
@@ -70,11 +98,10 @@ impl Settings {
     }
 
     fn make_system(&mut self, spec: &ContainerSpec, host: &Host) {
-        self.request["privileged"] = true.into();
         self.request["terminal"] = true.into();
         self.request["cgroupns"] = json!(namespace("private"));
-        // containers.conf may ask for `auto` or `keep-id`, which leave too few IDs, or no root.
-        self.request["userns"] = json!(namespace("host"));
+        // Privilege lifts only the stock profile, and not one that containers.conf names.
+        self.request["seccomp_profile_path"] = "unconfined".into();
 
         if !spec.env.contains_key("container") {
             self.request["env"]["container"] = "podman".into();
@@ -135,7 +162,7 @@ fn portable(spec: &ContainerSpec) -> Result<Value> {
     }
     if let Some(attachment) = &spec.network {
         let networks = [(&attachment.network, addresses(attachment))];
-        options = options.net_namespace(namespace("bridge")).networks(networks);
+        options = options.networks(networks);
     }
     json::parse(&options.build().serialize_vec().map_err(fault::from_client)?)
 }
@@ -223,7 +250,8 @@ mod tests {
         assert_eq!(quirks, ["log-driver", "no-process-limit", "no-restart"]);
         assert_eq!(request["log_configuration"], json!({ "driver": "k8s-file" }));
         assert_eq!((&request["httpproxy"], &request["env"]), (&json!(false), &json!({})));
-        for absent in ["privileged", "entrypoint", "restart_policy", "netns", "image_arch"] {
+        assert_eq!(request["privileged"], false);
+        for absent in ["entrypoint", "restart_policy", "cap_drop", "r_limits", "image_arch"] {
             assert!(request.get(absent).is_none(), "{absent}");
         }
     }

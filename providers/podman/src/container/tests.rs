@@ -112,6 +112,17 @@ async fn removal_kills_at_once_and_takes_only_the_nodes_labelled_volume() {
 }
 
 #[tokio::test]
+async fn a_refused_removal_names_the_containers_in_its_way() {
+    let refusal = "container 0a has dependent containers which must be removed before it: 1b, 2c: \
+                   container already exists";
+    let mock =
+        Mock::new([("DELETE", refuse(500, refusal)), ("1b/json", ok(json!({ "Name": "debug" })))]);
+    let error = mock.provider().remove_container("a".into(), Call::default()).await.unwrap_err();
+    assert_eq!(error.message, "it is in use by container debug, 2c");
+    assert!(error.hint.unwrap().contains("`podman rm --force --depend debug 2c`"));
+}
+
+#[tokio::test]
 async fn inspection_reads_addresses_and_ports() {
     let network = json!({
         "Networks": { "kind": { "IPAddress": "10.89.0.2", "GlobalIPv6Address": "" } },
