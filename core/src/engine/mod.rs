@@ -141,7 +141,15 @@ impl Engine {
         ensured.context(format!("cannot set up network {name:?}"))
     }
 
-    pub(crate) async fn create_container(&self, spec: ContainerSpec) -> Result<()> {
+    /// Unless it is a system container, it holds only the Linux capabilities that it asks for.
+    pub(crate) async fn create_container(&self, mut spec: ContainerSpec) -> Result<()> {
+        let asked = spec.linux_capabilities.take().unwrap_or_default();
+        if !self.can(capability::CONFINE) {
+            // Such a provider can add only all of them.
+            spec.system |= !asked.is_empty();
+        } else if !spec.system {
+            spec.linux_capabilities = Some(asked);
+        }
         let what = format!("cannot create {}", spec.name);
         self.limited(self.provider.create_container(spec, self.call()))
             .await

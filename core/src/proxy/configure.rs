@@ -14,8 +14,10 @@ use crate::node::{NodeFile, archive, script};
 const SCRIPT: &str = include_str!("script");
 /// The clusters that the routes use now. Envoy's own file has those of the routes before as well.
 const IN_USE: &str = "clusters-in-use.json";
-const LEND_IP: &str = r#"ip=$(PATH=/usr/sbin:/usr/bin:/sbin:/bin command -v ip)
-    tar -ch --transform 's|.*/||;s|^ld.*[.]so.*|ld.so|' "$ip" $(ldd "$ip" | grep -o '/[^ ]*')"#;
+/// Packs a node's `ip` and `setpriv` with their libraries.
+const LEND: &str = r#"PATH=/usr/sbin:/usr/bin:/sbin:/bin
+    set -e -- "$(command -v ip)" "$(command -v setpriv)"
+    tar -ch --transform 's|.*/||;s|^ld.*[.]so.*|ld.so|' "$@" $(ldd "$@" | grep -o '/[^ ]* ' | sort -u)"#;
 
 pub(super) fn command(verb: &str) -> Vec<String> {
     ["/bin/sh", "-c", SCRIPT, "rekind", verb].map(Into::into).into()
@@ -30,7 +32,7 @@ impl Proxies {
             let read = engine.command(name, ["cat", &envoy::path(IN_USE)]).finish().await?;
             match serde_json::from_slice(&read.output) {
                 Ok(clusters) => earlier = clusters,
-                Err(_) => self.lend_ip(name).await?,
+                Err(_) => self.lend_tools(name).await?,
             }
         }
         let files = files(proxy, earlier, own.iter().any(IpAddr::is_ipv6));
@@ -40,11 +42,11 @@ impl Proxies {
         script::run(configure, name).await.map(drop)
     }
 
-    async fn lend_ip(&self, proxy: &str) -> Result<()> {
+    async fn lend_tools(&self, proxy: &str) -> Result<()> {
         let engine = self.cluster.engine();
         let cluster = self.cluster.refreshed().await?;
         let lender = cluster.running_control_plane()?;
-        let lent = engine.command(lender.name(), ["/bin/sh", "-c", LEND_IP]).run().await?;
+        let lent = engine.command(lender.name(), ["/bin/sh", "-c", LEND]).run().await?;
         engine.command(proxy, command("borrow")).input(lent).run().await.map(drop)
     }
 }
@@ -72,7 +74,8 @@ fn files(proxy: &Proxy, mut earlier: BTreeMap<String, Value>, ipv6: bool) -> Vec
 
     let mut files =
         vec![NodeFile::plain("routes", routes), NodeFile::plain("clusters.json", clusters)];
-    files.extend(proxy.files.iter().map(|(name, bytes)| NodeFile::secret(name, bytes.clone())));
+    // Keys too are for all to read: Envoy may not be root, and the container has no other user.
+    files.extend(proxy.files.iter().map(|(name, bytes)| NodeFile::plain(name, bytes.clone())));
     files.extend([
         NodeFile::plain(
             "listeners.json",

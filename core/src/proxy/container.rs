@@ -16,6 +16,8 @@ use crate::{Cluster, Error, Result, digest};
 
 /// How many addresses a new proxy announces itself to.
 const MOST_NEIGHBOURS: usize = 256;
+/// What the script of a proxy with routes takes to add them, and then to start Envoy with none.
+const ROUTING_CAPABILITIES: [&str; 4] = ["NET_ADMIN", "SETGID", "SETPCAP", "SETUID"];
 
 /// Makes and changes the proxies of one cluster.
 pub(crate) struct Proxies {
@@ -61,10 +63,10 @@ impl Proxies {
         let (engine, name) = (self.cluster.engine(), self.container_name(&proxy.purpose));
         let companions = engine.companions(self.cluster.name()).await?;
         let mut addresses = match companions.iter().find(|it| it.name() == name) {
-            // A stopped one may find its port taken.
+            // A stopped one may find its port taken. Only one that runs can hand its ports down.
             Some(found)
-                if self.fits(found, proxy)
-                    && (found.is_running() || engine.start(&name).await.is_ok()) =>
+                if (found.is_running() || engine.start(&name).await.is_ok())
+                    && self.fits(found, proxy) =>
             {
                 found.addresses()
             }
@@ -90,8 +92,9 @@ impl Proxies {
 
     /// Sums up what is fixed when the container is made.
     fn shape(&self, proxy: &Proxy) -> String {
-        let (address, routed) = (self.listen_address, proxy.routes.is_some());
-        digest::short(format!("{} {address} {routed} {}", self.image, scheme_label(&proxy.doors)))
+        let (image, address, doors) =
+            (&self.image, self.listen_address, scheme_label(&proxy.doors));
+        digest::short(format!("{image} {address} {} {doors}", capabilities(proxy).join(",")))
     }
 
     async fn make(
@@ -118,7 +121,9 @@ impl Proxies {
         let mut spec = ContainerSpec {
             image: image.clone(),
             command: configure::command("run"),
-            system: proxy.routes.is_some(),
+            linux_capabilities: Some(capabilities(proxy)),
+            // In its own network namespace, any port can then be bound with no capability.
+            sysctls: [("net.ipv4.ip_unprivileged_port_start".into(), "0".into())].into(),
             ports: self.ports(proxy, &legacy.ports, HostPorts::new(info.location))?,
             ..Companion::spec(name, self.cluster.name(), &proxy.purpose)
         };
@@ -204,6 +209,10 @@ impl Proxies {
         };
         proxy.doors.iter().zip(settled).map(port).collect()
     }
+}
+
+fn capabilities(proxy: &Proxy) -> Vec<String> {
+    proxy.routes.iter().flat_map(|_| ROUTING_CAPABILITIES).map(Into::into).collect()
 }
 
 /// The port itself, and for one that takes privileges its usual stand-in: 8080 for 80.

@@ -30,7 +30,7 @@ pub(crate) struct Proxy {
     pub clusters: BTreeMap<String, Value>,
     /// Files that its listeners refer to by [`envoy::path`].
     pub files: BTreeMap<String, Vec<u8>>,
-    /// The node behind which each address in the cluster lies. Routes take privileges, which a
+    /// The node behind which each address in the cluster lies. Routes take capabilities, which a
     /// proxy with `None` is spared.
     pub routes: Option<BTreeMap<IpAddr, IpAddr>>,
 }
