@@ -20,10 +20,11 @@ impl Creation<'_> {
             let (engine, name) = (self.engine.clone(), spec.name.clone());
             let start = self.unfinished.spawn(async move {
                 match engine.create_container(spec).await {
-                    Err(error) if !(is_shared && error.kind() == ErrorKind::AlreadyExists) => {
-                        Err(error)
+                    Ok(()) => engine.start(&name).await,
+                    Err(error) if is_shared && error.kind() == ErrorKind::AlreadyExists => {
+                        engine.start_cache(&name).await
                     }
-                    _ => engine.start(&name).await,
+                    Err(error) => Err(error),
                 }
             });
             start.await.context("a task was lost")??;

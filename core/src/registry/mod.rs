@@ -17,6 +17,9 @@ pub(crate) const STORAGE: &str = "/var/lib/registry";
 const IMAGE: &str = "docker.io/library/registry:2.8.3";
 const PORT: u16 = 5000;
 const SERVE: &str = include_str!("serve");
+const SEAL: &str = include_str!("seal");
+/// The label of a cache that has refused pushes from the start.
+const READ_ONLY: &str = "dev.rekind.read-only";
 
 /// A pull-through cache.
 #[derive(Debug, Clone, Serialize)]
@@ -100,6 +103,7 @@ pub(crate) fn specs(
             container_port: PORT,
             protocol: Protocol::Tcp,
         }],
+        plain_registries: vec![format!("localhost:{}", address.port()), address.to_string()],
         ..Companion::spec(&name(config), config.name(), PURPOSE)
     });
     let caches = config.settings.registry_caches.iter().map(|upstream| {
@@ -118,6 +122,7 @@ pub(crate) fn specs(
         spec.env.insert("REKIND_AUTHORITIES".into(), config.settings.ca_certificates.concat());
         spec.labels.insert(labels::FORMAT.into(), labels::CURRENT_FORMAT.into());
         spec.labels.insert(labels::CACHE.into(), upstream.clone());
+        spec.labels.insert(READ_ONLY.into(), "true".into());
         spec
     });
     own.into_iter().chain(caches).map(|spec| server(spec, image, network)).collect()
@@ -128,7 +133,12 @@ fn server(mut spec: ContainerSpec, image: &str, network: &str) -> ContainerSpec 
         "version": "0.1",
         "log": { "level": "warn" },
         "http": { "addr": format!(":{PORT}") },
-        "storage": { "filesystem": { "rootdirectory": STORAGE }, "delete": { "enabled": true } },
+        "storage": {
+            "filesystem": { "rootdirectory": STORAGE },
+            "delete": { "enabled": true },
+            // This binds only clients. A cache still stores what it fetches, and drops what is old.
+            "maintenance": { "readonly": { "enabled": spec.labels.contains_key(READ_ONLY) } },
+        },
     });
     spec.env.insert("REKIND_CONFIG".into(), config.to_string());
     // Release 3 would try to send traces to a collector.
@@ -154,6 +164,19 @@ impl Engine {
         }));
         caches.sort_by(|a, b| a.upstream.cmp(&b.upstream));
         Ok(caches)
+    }
+
+    /// Starts a cache, and makes it read-only if it was not made so. It keeps what it holds.
+    pub(crate) async fn start_cache(&self, name: &str) -> Result<()> {
+        let (read_only, ()) = tokio::try_join!(self.containers(READ_ONLY, None), self.start(name))?;
+        if read_only.iter().any(|cache| cache.name == name) {
+            return Ok(());
+        }
+        if !self.command(name, ["/bin/sh", "-c", SEAL]).label("seal").run().await?.is_empty() {
+            self.stop(name, 0).await?;
+            self.start(name).await?;
+        }
+        Ok(())
     }
 
     /// Removes a cache with all that it holds. Nodes that used it pull from its upstream.
