@@ -22,6 +22,10 @@ pub(crate) struct NodeImage {
     #[arg(long = "type", value_name = "TYPE")]
     source_type: Option<String>,
 
+    /// The SHA-256 that the server tarball must have; a download by plain HTTP needs it
+    #[arg(long, value_name = "DIGEST")]
+    sha256: Option<String>,
+
     /// The name of the new image
     #[arg(long, value_name = "NAME", default_value = DEFAULT_IMAGE)]
     image: String,
@@ -47,6 +51,7 @@ impl Build {
         let mut options = BuildOptions::default();
         options.source = flags.source;
         options.source_type = given(flags.source_type).map(|name| name.parse()).transpose()?;
+        options.sha256 = given(flags.sha256);
         options.image = given(Some(flags.image));
         options.base_image = given(flags.base_image);
         options.architecture = given(flags.arch);

@@ -11,9 +11,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ring::digest::{Algorithm, SHA256, SHA512};
-use ureq::Body;
 use ureq::http::{Response, Uri};
 use ureq::tls::{RootCerts, TlsConfig};
+use ureq::{Body, ResponseExt};
 
 use self::background::Watched;
 use crate::error::Context;
@@ -30,12 +30,17 @@ const NETWORK_HINT: &str = "check the address and any HTTPS_PROXY setting, then 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Url(Uri);
 
-/// What to make of a file that has no checksum beside it.
+/// What a file is checked against.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Checksum {
+pub(crate) enum Checksum<'a> {
+    /// The user's SHA-256, in lower case. Only with this may it come by plain HTTP.
+    Given(&'a str),
+    /// The checksum beside it, which must be there.
     Required,
     IfPublished,
 }
+
+type Get = fn(&Url, &[(&str, &str)]) -> Result<Response<Body>>;
 
 impl FromStr for Url {
     type Err = Error;
@@ -71,12 +76,33 @@ impl Url {
 
     pub(crate) fn is_loopback(&self) -> bool {
         let host = self.0.host().unwrap_or_default().trim_matches(['[', ']']);
-        host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+        host.eq_ignore_ascii_case("localhost")
+            || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
     }
 
-    /// Asks for it, and accepts any status. This blocks.
-    #[expect(deprecated, reason = "the provider that replaces ring needs a C toolchain and CMake")]
+    /// Asks for it, and accepts any status, but no answer that could have been changed on its way.
+    /// This blocks.
     pub(crate) fn get(&self, headers: &[(&str, &str)]) -> Result<Response<Body>> {
+        self.check_hop(self)?;
+        let response = self.get_anyhow(headers)?;
+        let mut hops = response.get_redirect_history().into_iter().flatten();
+        hops.try_for_each(|hop| self.check_hop(&Self(hop.clone())))?;
+        Ok(response)
+    }
+
+    fn check_hop(&self, hop: &Self) -> Result<()> {
+        if hop.0.scheme_str() == Some("https") || hop.is_loopback() {
+            return Ok(());
+        }
+        let what = if hop == self { "it".into() } else { format!("it leads to {hop}, which") };
+        Err(self
+            .failed(format!("{what} is plain HTTP, so anyone on the way could replace it"))
+            .with_hint("use https://, or give the tarball's digest with --sha256"))
+    }
+
+    /// As [`get`](Self::get), for what is then checked against a digest from elsewhere.
+    #[expect(deprecated, reason = "the provider that replaces ring needs a C toolchain and CMake")]
+    fn get_anyhow(&self, headers: &[(&str, &str)]) -> Result<Response<Body>> {
         let tls = TlsConfig::builder()
             .root_certs(RootCerts::PlatformVerifier)
             .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
@@ -84,6 +110,7 @@ impl Url {
             .tls_config(tls.build())
             .user_agent(concat!("rekind/", env!("CARGO_PKG_VERSION")))
             .http_status_as_error(false)
+            .save_redirect_history(true)
             .proxy(ureq::Proxy::try_from_env().filter(|_| !self.is_loopback()))
             .timeout_resolve(Some(SILENCE_LIMIT))
             .timeout_connect(Some(SILENCE_LIMIT))
@@ -111,10 +138,19 @@ impl Url {
         Error::new(format!("cannot download {self}: {cause}"))
     }
 
-    /// A small file, if it is there.
+    /// A small file, if it is there. It may come by plain HTTP, so the caller must have a digest.
     pub(crate) async fn text(&self) -> Result<Option<String>> {
+        self.text_by(Self::get_anyhow).await
+    }
+
+    /// A small file that is taken at its word, if it is there.
+    pub(crate) async fn trusted_text(&self) -> Result<Option<String>> {
+        self.text_by(Self::get).await
+    }
+
+    async fn text_by(&self, get: Get) -> Result<Option<String>> {
         let url = self.clone();
-        background::run(move |_| match url.get(&[])? {
+        background::run(move |_| match get(&url, &[])? {
             // Object stores answer 403 for what they lack.
             response if matches!(response.status().as_u16(), 403 | 404 | 410) => Ok(None),
             response => url.text_of(response).map(Some),
@@ -125,13 +161,11 @@ impl Url {
     /// The checksum that is published beside this file.
     async fn checksum(&self) -> Result<Option<(&'static Algorithm, String)>> {
         for (suffix, algorithm) in [(".sha256", &SHA256), (".sha512", &SHA512)] {
-            let text = self.extended(suffix)?.text().await?.unwrap_or_default();
+            let text = self.extended(suffix)?.trusted_text().await?.unwrap_or_default();
             // The digest may be followed by the file's name. Some servers have a page for any path.
-            let digest = text.split_whitespace().next().unwrap_or_default();
-            if digest.len() == 2 * algorithm.output_len()
-                && digest.bytes().all(|digit| digit.is_ascii_hexdigit())
-            {
-                return Ok(Some((algorithm, digest.to_ascii_lowercase())));
+            let word = text.split_whitespace().next().unwrap_or_default();
+            if let Some(digest) = parse_digest(word, algorithm) {
+                return Ok(Some((algorithm, digest)));
             }
         }
         Ok(None)
@@ -141,21 +175,27 @@ impl Url {
     pub(crate) async fn download(
         &self,
         path: &Path,
-        checksum: Checksum,
+        checksum: Checksum<'_>,
         reporter: &Reporter,
     ) -> Result<()> {
-        let published = self.checksum().await?;
-        if published.is_none() && checksum == Checksum::Required {
+        let (expected, get): (_, Get) = match checksum {
+            Checksum::Given(digest) => (Some((&SHA256, digest.into())), Self::get_anyhow),
+            _ => {
+                self.check_hop(self)?;
+                (self.checksum().await?, Self::get)
+            }
+        };
+        if expected.is_none() && checksum == Checksum::Required {
             return Err(self.failed("the server has no checksum for it").with_hint(
                 "check that this version exists for this architecture; \
                  a mirror must hold the .sha256 or .sha512 files too",
             ));
         }
-        let algorithm = published.as_ref().map_or(&SHA256, |(algorithm, _)| algorithm);
+        let algorithm = expected.as_ref().map_or(&SHA256, |(algorithm, _)| algorithm);
         let file = File::create(path).context(format!("cannot write {}", path.display()))?;
         let (url, progress) = (self.clone(), reporter.clone());
         let actual = background::run(move |wanted| {
-            let body = url.body_of(url.get(&[])?).map_err(|e| e.with_hint(NETWORK_HINT))?;
+            let body = url.body_of(get(&url, &[])?).map_err(|e| e.with_hint(NETWORK_HINT))?;
             let length = body.content_length();
             if length.is_some_and(|length| length > MAX_FILE_BYTES) {
                 return Err(url.failed("it is over 4 GiB").with_hint("name a server tarball"));
@@ -169,20 +209,26 @@ impl Url {
         })
         .await??;
 
-        match published {
+        match expected {
             Some((_, expected)) if expected != actual => Err(Error::new(format!(
                 "{self} does not match its checksum: it has {actual}, not {expected}"
             ))
-            .with_hint("try again; if it stays so, the server's copy is damaged")),
+            .with_hint("try again; if it stays so, the server has a damaged file, or another")),
             Some(_) => Ok(()),
             None => {
-                let hint = format!("compare its SHA-256 yourself, which is {actual}");
+                let hint = format!("if it is the right file, pin it with --sha256 {actual}");
                 reporter
                     .warn(format!("{self} has no checksum beside it, so it is unverified"), hint);
                 Ok(())
             }
         }
     }
+}
+
+/// The digest in lower case, if `text` is one of this algorithm in hexadecimal.
+pub(crate) fn parse_digest(text: &str, algorithm: &Algorithm) -> Option<String> {
+    let is_hexadecimal = text.bytes().all(|digit| digit.is_ascii_hexdigit());
+    (is_hexadecimal && text.len() == 2 * algorithm.output_len()).then(|| text.to_ascii_lowercase())
 }
 
 #[cfg(test)]

@@ -53,6 +53,8 @@ pub struct BuildOptions {
     pub parts: Option<PathBuf>,
     /// A URL with the layout of `https://dl.k8s.io`, to be used instead of it.
     pub release_mirror: Option<String>,
+    /// The SHA-256 of the server tarball. Plain HTTP beyond loopback is refused without it.
+    pub sha256: Option<String>,
 }
 
 /// A build whose options have been checked.
@@ -62,6 +64,7 @@ struct Build<'a> {
     base_image: &'a str,
     architecture: &'a str,
     source: Source,
+    sha256: Option<String>,
     parts: Option<Parts>,
 }
 
@@ -83,7 +86,12 @@ impl Engine {
             let gather = async {
                 let artifacts = build
                     .source
-                    .obtain(build.architecture, scratch.path(), self.reporter())
+                    .obtain(
+                        build.architecture,
+                        build.sha256.as_deref(),
+                        scratch.path(),
+                        self.reporter(),
+                    )
                     .await?;
                 artifacts.check_architecture(build.architecture)?;
                 Ok((artifacts, build.base(&workshop).await?))
@@ -119,6 +127,7 @@ impl<'a> Build<'a> {
         }
         let base_image = options.base_image.as_deref().unwrap_or(DEFAULT_BASE_IMAGE);
         let source = Source::of(options)?;
+        let sha256 = options.sha256.as_deref().map(|text| source.digest(text)).transpose()?;
         let parts = options.parts.as_deref().map(Parts::read).transpose()?;
         if options.base_image.is_some() && parts.as_ref().is_some_and(|p| p.root.is_some()) {
             return Err(Error::new("there is both a base image and a root file system")
@@ -132,7 +141,15 @@ impl<'a> Build<'a> {
             Some(asked) => platform::check(asked, engine.reporter())?,
             None => &engine.info().await?.architecture,
         };
-        Ok(Self { engine, image: image.normalized(), base_image, architecture, source, parts })
+        Ok(Self {
+            engine,
+            image: image.normalized(),
+            base_image,
+            architecture,
+            source,
+            sha256,
+            parts,
+        })
     }
 
     /// Gets the base system into the engine, and returns its name there.

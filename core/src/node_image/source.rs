@@ -1,11 +1,16 @@
 //! Where Kubernetes comes from.
 
+use std::fs::File;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use ring::digest::SHA256;
+
 use super::artifacts::Artifacts;
 use super::{BuildOptions, checkout};
-use crate::download::{Checksum, Url};
+use crate::download::{Checksum, Url, background, parse_digest};
+use crate::error::Context;
 use crate::{Error, KubernetesVersion, Reporter, Result, Step};
 
 const RELEASES: &str = "https://dl.k8s.io";
@@ -109,10 +114,22 @@ impl Source {
         })
     }
 
+    /// Reads the SHA-256 that the user has given for it.
+    pub(super) fn digest(&self, text: &str) -> Result<String> {
+        if matches!(self, Self::Checkout(_) | Self::Binaries(_)) {
+            return Err(Error::new("a directory has no digest").with_hint("leave out --sha256"));
+        }
+        parse_digest(text.trim_start_matches("sha256:"), &SHA256).ok_or_else(|| {
+            Error::new(format!("{text:?} is not a SHA-256"))
+                .with_hint("give the 64 hexadecimal digits that `sha256sum` prints")
+        })
+    }
+
     /// Downloads, unpacks or compiles Kubernetes, into `scratch` if need be.
     pub(super) async fn obtain(
         &self,
         architecture: &str,
+        sha256: Option<&str>,
         scratch: &Path,
         reporter: &Reporter,
     ) -> Result<Artifacts> {
@@ -120,18 +137,24 @@ impl Source {
         let (url, checksum) = match self {
             Self::Binaries(directory) => return Artifacts::find(directory, directory),
             Self::Checkout(root) => return checkout::build(root, architecture, reporter).await,
-            Self::File(tarball) => return Artifacts::unpack(tarball, scratch, reporter).await,
+            Self::File(tarball) => {
+                if let Some(expected) = sha256 {
+                    verify(tarball, expected).await?;
+                }
+                return Artifacts::unpack(tarball, scratch, reporter).await;
+            }
             Self::Url(url) => (url.clone(), Checksum::IfPublished),
             Self::Release { mirror, version } => {
                 (mirror.join(&format!("{version}/{name}"))?, Checksum::Required)
             }
             Self::Ci { mirror, marker } => {
-                let version = resolve(&mirror.join(&format!("ci/{marker}.txt"))?).await?;
+                let marker = mirror.join(&format!("ci/{marker}.txt"))?;
+                let version = resolve(&marker, sha256.is_some()).await?;
                 (mirror.join(&format!("ci/{version}/{name}"))?, Checksum::Required)
             }
         };
         let tarball = scratch.join(name);
-        let download = url.download(&tarball, checksum, reporter);
+        let download = url.download(&tarball, sha256.map_or(checksum, Checksum::Given), reporter);
         reporter.step(Step::Other(format!("Downloading {url}")), download).await?;
         let artifacts = Artifacts::unpack(&tarball, scratch, reporter).await?;
         // The temporary directory may be in memory.
@@ -140,10 +163,22 @@ impl Source {
     }
 }
 
-/// The version that a CI marker points to.
-async fn resolve(marker: &Url) -> Result<KubernetesVersion> {
-    let text = marker.text().await?.unwrap_or_default();
-    text.trim().parse().map_err(|_| {
+async fn verify(tarball: &Path, expected: &str) -> Result<()> {
+    let path = tarball.to_owned();
+    let read = move |_| background::copy_and_digest(File::open(path)?, io::sink(), &SHA256);
+    let actual =
+        background::run(read).await?.context(format!("cannot read {}", tarball.display()))?;
+    if actual == expected {
+        return Ok(());
+    }
+    Err(Error::new(format!("{} has the SHA-256 {actual}, not {expected}", tarball.display()))
+        .with_hint("fetch it again, or correct --sha256"))
+}
+
+/// The version that a CI marker points to. A false one cannot match a digest from the user.
+async fn resolve(marker: &Url, has_digest: bool) -> Result<KubernetesVersion> {
+    let text = if has_digest { marker.text().await? } else { marker.trusted_text().await? };
+    text.unwrap_or_default().trim().parse().map_err(|_| {
         Error::new(format!("{marker} names no version"))
             .with_hint("markers are names such as ci/latest and ci/latest-1.36")
     })
