@@ -1,29 +1,59 @@
 //! The systemd unit that starts a cluster at boot.
 
+use std::ffi::OsString;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
 use rekind_core::{Error, Result};
+use tempfile::NamedTempFile;
 
 use crate::app::App;
 
 /// The first line of our units. A file that lacks it is never replaced or removed.
 const HEADER: &str = "# Made by rekind, and removed by `rekind delete cluster`. Format 1.\n";
-/// What leads to the engine and to its provider, and what the cloud provider reads.
-const VARIABLES: [&str; 13] = [
-    "PATH",
+/// What leads to the engine and to its provider, and what the cloud provider reads. A `*` is any
+/// ending. The rest of the environment stays out, since it holds secrets that are not rekind's.
+const VARIABLES: [&str; 16] = [
+    "ALL_PROXY",
+    "CLOUD_PROVIDER_KIND_*",
     "CONTAINER_CONNECTION",
     "CONTAINER_HOST",
-    "CONTAINERD_ADDRESS",
-    "CONTAINERD_NAMESPACE",
-    "DOCKER_CERT_PATH",
+    "CONTAINERD_*",
+    "CONTAINERS_*",
     "DOCKER_CONTEXT",
     "DOCKER_HOST",
-    "DOCKER_TLS_VERIFY",
+    "DOCKER_TLS*",
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "LIMA_INSTANCE",
+    "NO_PROXY",
+    "REKIND_*",
+    "STORAGE_DRIVER",
+    "STORAGE_OPTS",
+];
+/// More of them, which hold paths. A unit has another working directory.
+const PATH_VARIABLES: [&str; 20] = [
+    "CNI_PATH",
+    "CONTAINER_SSHKEY",
+    "CONTAINERS_CONF",
+    "CONTAINERS_CONF_OVERRIDE",
+    "CONTAINERS_REGISTRIES_CONF",
+    "CONTAINERS_STORAGE_CONF",
+    "DOCKER_CERT_PATH",
+    "DOCKER_CONFIG",
+    "LIMA_HOME",
+    "NERDCTL_TOML",
+    "NETCONFPATH",
+    "PATH",
+    "REGISTRY_AUTH_FILE",
     "REKIND_GATEWAY_API_DIR",
-    "REKIND_GATEWAY_API_MIRROR",
-    "REKIND_GATEWAY_API_VERSION",
-    "REKIND_PLUGIN_PATH",
+    "SSL_CERT_DIR",
+    "SSL_CERT_FILE",
+    "XDG_CACHE_HOME",
+    "XDG_CONFIG_HOME",
+    "XDG_DATA_HOME",
+    "XDG_STATE_HOME",
 ];
 
 pub(crate) struct Autostart {
@@ -64,13 +94,15 @@ impl Autostart {
 
     pub(crate) fn install(&self, app: &App, provider: &str) -> Result<()> {
         let write = || {
-            let set = |name| Some(format!("{name}={}", env::var(name).ok()?));
-            let environment: Vec<_> = VARIABLES.into_iter().filter_map(set).collect();
+            let environment: Vec<_> = env::vars_os().filter_map(setting).collect();
             let program = env::current_exe()?.to_string_lossy().into_owned();
             let command =
                 [&program, "start", "cluster", "--provider", provider, "--name", &self.cluster];
             fs::create_dir_all(self.link.parent().unwrap_or(&self.link))?;
-            fs::write(&self.unit, unit_text(&self.cluster, &command, &environment))?;
+            // Such a file is the user's alone, as it must be with a proxy's password in it.
+            let mut file = NamedTempFile::new_in(self.unit.parent().unwrap_or(&self.unit))?;
+            file.write_all(unit_text(&self.cluster, &command, &environment).as_bytes())?;
+            file.persist(&self.unit)?;
             absent(fs::remove_file(&self.link))?;
             link(&self.unit, &self.link)
         };
@@ -105,6 +137,25 @@ impl Autostart {
             |error| Error::from(error).context(format!("cannot remove {}", unit.display())),
         )
     }
+}
+
+/// A variable as the unit must set it, if it must.
+fn setting((name, mut value): (OsString, OsString)) -> Option<String> {
+    let name = name.to_str().filter(|_| !value.is_empty())?;
+    let covers = |pattern: &&str| match pattern.strip_suffix('*') {
+        Some(start) => name.starts_with(start),
+        None => name.eq_ignore_ascii_case(pattern),
+    };
+    if PATH_VARIABLES.contains(&name) {
+        let paths = env::split_paths(&value).filter_map(|path| std::path::absolute(path).ok());
+        value = env::join_paths(paths).ok()?;
+    } else if name == "SSH_AUTH_SOCK" {
+        // An agent that a login has started in /tmp is not there after a reboot.
+        Path::new(&value).strip_prefix(env::temp_dir()).err()?;
+    } else if !VARIABLES.iter().any(covers) {
+        return None;
+    }
+    Some(format!("{name}={}", value.to_str()?))
 }
 
 fn absent(removal: io::Result<()>) -> io::Result<()> {
@@ -157,6 +208,21 @@ fn quoted(text: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    #[cfg(unix)]
+    #[test]
+    fn the_unit_gets_what_it_needs_with_whole_paths_and_nothing_else() {
+        let set = |name: &str, value: &str| super::setting((name.into(), value.into()));
+        assert_eq!(set("https_proxy", "http://a:b@c").unwrap(), "https_proxy=http://a:b@c");
+        assert!(set("REKIND_LOAD_BALANCER_IMAGE", "envoy").is_some());
+        let here = std::env::current_dir().unwrap();
+        let expected = format!("SSL_CERT_DIR=/a:{}/b", here.display());
+        assert_eq!(set("SSL_CERT_DIR", "/a:./b"), Some(expected));
+        assert!(set("SSH_AUTH_SOCK", "/run/user/7/agent").is_some());
+        let passing = std::env::temp_dir().join("ssh-x/agent.1");
+        assert_eq!(set("SSH_AUTH_SOCK", passing.to_str().unwrap()), None);
+        assert_eq!(set("DOCKER_PASSWORD", "secret"), None);
+    }
+
     #[test]
     fn a_word_cannot_end_its_quotes_or_its_line_or_name_a_specifier() {
         assert_eq!(super::quoted("/a b/\"%h\\\nExecStop=x"), r#""/a b/\"%%h\\\x0aExecStop=x""#);
