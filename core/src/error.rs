@@ -2,12 +2,15 @@ use std::fmt;
 
 use rekind_plugin_api::ErrorKind;
 
+use crate::logs::redact;
+
 /// The result of anything that rekind does.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What went wrong, what shows it, and what to do about it.
 ///
-/// It displays as `outer: inner: cause`, without hint and evidence.
+/// It displays as `outer: inner: cause`, without hint and evidence. Credentials are taken out of
+/// all that it is given.
 #[derive(Debug, Clone)]
 pub struct Error {
     message: String,
@@ -29,20 +32,20 @@ pub struct Evidence {
 impl Error {
     /// An error with no hint. The message starts in lower case and has no full stop.
     pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), kind: ErrorKind::Other, hint: None, evidence: Vec::new() }
+        Self { message: redact(message), kind: ErrorKind::Other, hint: None, evidence: Vec::new() }
     }
 
     /// Says what the user can do, unless a more specific hint is there already.
     #[must_use]
     pub fn with_hint(mut self, hint: impl Into<String>) -> Self {
-        self.hint.get_or_insert_with(|| hint.into());
+        self.hint.get_or_insert_with(|| redact(hint));
         self
     }
 
     /// Puts what was being done in front of the message.
     #[must_use]
     pub fn context(mut self, doing: impl fmt::Display) -> Self {
-        self.message = format!("{doing}: {}", self.message);
+        self.message = format!("{}: {}", redact(doing.to_string()), self.message);
         self
     }
 
@@ -59,7 +62,7 @@ impl Error {
     /// Attaches `text`, unless it is blank.
     pub(crate) fn with_evidence(mut self, title: impl Into<String>, text: &str) -> Self {
         if !text.trim().is_empty() {
-            self.evidence.push(Evidence { title: title.into(), text: text.trim_end().into() });
+            self.evidence.push(Evidence { title: title.into(), text: redact(text.trim_end()) });
         }
         self
     }
@@ -71,10 +74,12 @@ impl Error {
         }
         let messages: Vec<_> = errors.iter().map(|error| error.message.as_str()).collect();
         let mut all = Self::new(format!("[{}]", messages.join(", ")));
+        let mut hints = Vec::new();
         for error in errors {
-            all.hint = all.hint.or(error.hint);
+            hints.extend(error.hint.filter(|hint| !hints.contains(hint)));
             all.evidence.extend(error.evidence);
         }
+        all.hint = (!hints.is_empty()).then(|| hints.join("; "));
         all.evidence.dedup();
         Err(all)
     }
@@ -101,7 +106,11 @@ impl std::error::Error for Error {}
 
 impl From<rekind_plugin_api::Error> for Error {
     fn from(error: rekind_plugin_api::Error) -> Self {
-        Self { kind: error.kind, hint: error.hint.clone(), ..Self::new(error.to_string()) }
+        Self {
+            kind: error.kind,
+            hint: error.hint.as_ref().map(redact),
+            ..Self::new(error.to_string())
+        }
     }
 }
 

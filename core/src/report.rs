@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::Result;
+use crate::logs::redact;
 
-/// Receives [`Event`]s. The default discards them.
+/// Receives [`Event`]s, with credentials taken out. The default discards them.
 #[derive(Clone, Default)]
 pub struct Reporter(Option<Arc<dyn Fn(Event) + Send + Sync>>);
 
@@ -72,6 +73,23 @@ pub enum Step {
     Other(String),
 }
 
+impl Event {
+    fn redacted(self) -> Self {
+        match self {
+            Self::Started(Step::EnsureImage(name)) => {
+                Self::Started(Step::EnsureImage(redact(name)))
+            }
+            Self::Started(Step::Other(text)) => Self::Started(Step::Other(redact(text))),
+            Self::Note(text) => Self::Note(redact(text)),
+            Self::Warning { message, hint } => {
+                Self::Warning { message: redact(message), hint: hint.map(redact) }
+            }
+            Self::Quirk { name, reason } => Self::Quirk { name, reason: redact(reason) },
+            Self::Started(_) | Self::Succeeded | Self::Failed | Self::Progress { .. } => self,
+        }
+    }
+}
+
 impl Reporter {
     /// Hands events to `receive`, which may be called from any thread and must not block.
     pub fn new(receive: impl Fn(Event) + Send + Sync + 'static) -> Self {
@@ -80,11 +98,12 @@ impl Reporter {
 
     pub(crate) fn send(&self, event: Event) {
         if let Some(receive) = &self.0 {
-            receive(event);
+            receive(event.redacted());
         }
     }
 
-    pub(crate) fn note(&self, text: impl Into<String>) {
+    /// Sends a line of information.
+    pub fn note(&self, text: impl Into<String>) {
         self.send(Event::Note(text.into()));
     }
 

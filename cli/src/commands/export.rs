@@ -49,8 +49,9 @@ impl Export {
                 let version = kubernetes_version.filter(|version| !version.is_empty());
                 let version = version.map(|it| it.parse::<KubernetesVersion>()).transpose()?;
                 let config = config.load(app).await?;
-                let described =
-                    rekind_core::describe(&config, version.as_ref(), &app.terminal.reporter())?;
+                let reporter = app.terminal.reporter();
+                let mut described = rekind_core::describe(&config, version.as_ref(), &reporter)?;
+                config.redact(&mut described, &reporter);
                 match output {
                     Format::Yaml => app.terminal.print(rekind_core::to_yaml(&described)?),
                     Format::Json => app.terminal.print(format!("{described:#}\n")),

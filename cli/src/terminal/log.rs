@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use rekind_core::Reporter;
 use tracing::field::Field;
 use tracing::{Event, Level, Metadata, Subscriber};
 use tracing_subscriber::filter::{FilterFn, filter_fn};
@@ -24,7 +25,8 @@ impl Terminal {
         if level.is_none() && !timed {
             return None;
         }
-        let log = level.map(|level| Log(self.clone()).with_filter(ours(level, |it| it.is_event())));
+        let log =
+            level.map(|level| Log(self.reporter()).with_filter(ours(level, |it| it.is_event())));
         let timings = timed.then(Timings::default);
         let spans =
             timings.clone().map(|layer| layer.with_filter(ours(Level::INFO, |it| it.is_span())));
@@ -45,7 +47,8 @@ fn ours(
         .with_max_level_hint(level)
 }
 
-struct Log(Terminal);
+/// Its lines go through a reporter, which takes credentials out.
+struct Log(Reporter);
 
 impl<S: Subscriber> Layer<S> for Log {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
@@ -60,7 +63,7 @@ impl<S: Subscriber> Layer<S> for Log {
             name => text += &format!(" {name}={value:?}"),
         });
         if !HTTP_LIBRARIES.iter().any(|library| origin.starts_with(library)) {
-            self.0.say(format_args!("DEBUG: {origin}]{text}"));
+            self.0.note(format!("DEBUG: {origin}]{text}"));
         }
     }
 }

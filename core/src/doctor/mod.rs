@@ -13,6 +13,7 @@ pub(crate) use self::checks::{delegation_remedy, shadowed_route};
 pub use self::finding::{Finding, Status};
 pub(crate) use self::machine::Machine;
 use crate::config::Config;
+use crate::logs::Secrets;
 use crate::plugin::Providers;
 use crate::{Cluster, Engine, Error, Reporter, Result};
 
@@ -42,9 +43,14 @@ pub async fn diagnose(cluster: &Cluster) -> Vec<Finding> {
             None => Ok(None),
         }
     };
-    let (machine, own) =
-        tokio::join!(run_checks(cluster.engine(), None, inside), sick::examine(cluster));
-    [machine, own].concat()
+    let (machine, own, secrets) = tokio::join!(
+        run_checks(cluster.engine(), None, inside),
+        sick::examine(cluster),
+        Secrets::of(cluster)
+    );
+    // They quote the nodes' logs and the pods' events.
+    let redacted = |it: Finding| Finding { finding: secrets.redact(&it.finding), ..it };
+    machine.into_iter().chain(own).map(redacted).collect()
 }
 
 async fn run_checks(

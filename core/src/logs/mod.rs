@@ -1,13 +1,20 @@
 //! Exports a cluster's logs to a directory, in kind's layout.
 
+mod folder;
+mod secrets;
+mod shapes;
 mod unpack;
 
-use std::io::Write;
+use std::io::Read;
 use std::path::{Component, Path};
 
 use futures_util::future::join_all;
 use rekind_plugin_api::pipe;
+use tokio::io::AsyncWriteExt;
+use tokio::task::spawn_blocking;
 
+use self::folder::Folder;
+pub(crate) use self::secrets::{Secrets, redact};
 use crate::error::Context;
 use crate::{Cluster, Engine, Error, Node, Result};
 
@@ -19,51 +26,67 @@ const COMMANDS: [(&str, &[&str]); 5] = [
     ("containerd.log", &["journalctl", "--no-pager", "--unit=containerd.service"]),
     ("images.log", &["crictl", "images"]),
 ];
+/// The files in `containers` are links, which would lead nowhere outside the node. The journal's
+/// own files cannot be redacted, and `journal.log` has their text.
+const VAR_LOG: [&str; 8] = [
+    "tar",
+    "--dereference",
+    "--hard-dereference",
+    "--exclude=./journal",
+    "--directory=/var/log",
+    "-cf",
+    "-",
+    ".",
+];
+const CANNOT_WRITE: &str = "cannot write a log";
 
 impl Cluster {
     /// Writes the logs of the engine and of each Kubernetes node into `directory`, with `version`
     /// as the exporting program's. If a part fails the rest is still written.
+    ///
+    /// The files are for the user alone, and have no credential that rekind was given.
     pub async fn export_logs(&self, directory: &Path, version: &str) -> Result<()> {
-        create_directory(directory)?;
+        let folder = Folder::open(directory, Secrets::of(self).await)
+            .context(format!("cannot create {}", directory.display()))?;
         let engine = self.engine();
         let nodes = self.kubernetes_nodes().map(async |node| {
-            let exported = export_node(engine, node, directory).await;
+            let exported = export_node(engine, node, &folder).await;
             exported.context(format!("cannot export all logs of {}", node.name()))
         });
-        let (info, nodes) = tokio::join!(export_engine(engine, directory), join_all(nodes));
-        let version = write(&directory.join("kind-version.txt"), version);
+        let (info, nodes) = tokio::join!(export_engine(engine, &folder), join_all(nodes));
+        let version = folder.write("kind-version.txt", version.as_bytes()).context(CANNOT_WRITE);
         gather([version, info].into_iter().chain(nodes))
     }
 }
 
-async fn export_engine(engine: &Engine, directory: &Path) -> Result<()> {
+async fn export_engine(engine: &Engine, folder: &Folder) -> Result<()> {
     let info = engine.info().await?;
     let name = info.report_file.clone().unwrap_or_else(|| format!("{}-info.txt", engine.name()));
-    write(&directory.join(file_name(&name)?), &info.report)
+    folder.write(file_name(&name)?, info.report.as_bytes()).context(CANNOT_WRITE)
 }
 
-async fn export_node(engine: &Engine, node: &Node, directory: &Path) -> Result<()> {
+async fn export_node(engine: &Engine, node: &Node, folder: &Folder) -> Result<()> {
     let name = node.name();
-    let directory = directory.join(file_name(name)?);
-    create_directory(&directory)?;
+    let folder = folder.folder(file_name(name)?).context(CANNOT_WRITE)?;
     let inspect = async {
         let report = engine.inspect(name).await?.report;
         // Engines' own commands print a list, which is what scripts then index.
         let list = if report.is_array() { report } else { vec![report].into() };
-        write(&directory.join("inspect.json"), &format!("{list:#}\n"))
+        folder.write_json("inspect.json", list).context(CANNOT_WRITE)
     };
-    let serial = async { write(&directory.join("serial.log"), &engine.log(name).await?) };
+    let serial = async {
+        folder.write("serial.log", engine.log(name).await?.as_bytes()).context(CANNOT_WRITE)
+    };
     let inside = async {
         if !node.is_running() {
             return Err(Error::new(
                 "it is not running, so only the engine's records of it are there",
             ));
         }
-        let commands = COMMANDS.iter().map(async |(file, command)| {
-            export_output(engine, name, command, &directory.join(file)).await
-        });
+        let commands =
+            COMMANDS.map(|(file, command)| export_output(engine, name, command, &folder, file));
         let (files, commands) =
-            tokio::join!(export_var_log(engine, name, &directory), join_all(commands));
+            tokio::join!(export_var_log(engine, name, &folder), join_all(commands));
         gather(commands.into_iter().chain([files]))
     };
     let (inspect, serial, inside) = tokio::join!(inspect, serial, inside);
@@ -71,15 +94,20 @@ async fn export_node(engine: &Engine, node: &Node, directory: &Path) -> Result<(
 }
 
 /// Streams a command's output to a file, and adds its errors at the end.
-async fn export_output(engine: &Engine, node: &str, command: &[&str], path: &Path) -> Result<()> {
-    let cannot_write = || format!("cannot write {}", path.display());
-    let mut file = std::fs::File::create(path).context(cannot_write())?;
-    let (mut reader, writer) = pipe()?;
-    let copy =
-        tokio::task::spawn_blocking(move || std::io::copy(&mut reader.0, &mut file).map(|_| file));
+async fn export_output(
+    engine: &Engine,
+    node: &str,
+    command: &[&str],
+    folder: &Folder,
+    file: &'static str,
+) -> Result<()> {
+    let ((reader, writer), folder) = (pipe()?, folder.clone());
+    let (errors, errors_end) = pipe()?;
+    let copy = spawn_blocking(move || folder.write(file, reader.0.chain(errors.0)));
     let finished = engine.command(node, command.iter().copied()).output_to(writer).finish().await?;
-    let file = copy.await.context(cannot_write())?;
-    file.and_then(|mut file| file.write_all(finished.errors.as_bytes())).context(cannot_write())?;
+    // It fails only if the copy has, which says why.
+    let _ = errors_end.into_async()?.write_all(finished.errors.as_bytes()).await;
+    copy.await.context(CANNOT_WRITE)?.context(CANNOT_WRITE)?;
     match finished.code {
         0 => Ok(()),
         code => Err(Error::new(format!("`{}` failed with status {code}", command.join(" ")))
@@ -87,14 +115,10 @@ async fn export_output(engine: &Engine, node: &str, command: &[&str], path: &Pat
     }
 }
 
-async fn export_var_log(engine: &Engine, node: &str, directory: &Path) -> Result<()> {
-    // The files in `containers` are links, which would lead nowhere outside the node.
-    let tar =
-        ["tar", "--dereference", "--hard-dereference", "--directory=/var/log", "-cf", "-", "."];
-    let (reader, writer) = pipe()?;
-    let directory = directory.to_owned();
-    let unpack = tokio::task::spawn_blocking(move || unpack::unpack(reader.0, &directory));
-    let finished = engine.command(node, tar).output_to(writer).finish().await?;
+async fn export_var_log(engine: &Engine, node: &str, folder: &Folder) -> Result<()> {
+    let ((reader, writer), folder) = (pipe()?, folder.clone());
+    let unpack = spawn_blocking(move || unpack::unpack(reader.0, &folder));
+    let finished = engine.command(node, VAR_LOG).output_to(writer).finish().await?;
     unpack.await.context("cannot copy /var/log")?.context("cannot copy /var/log")?;
     match finished.code {
         // 1 means that a file changed as it was read, as logs do.
@@ -110,14 +134,6 @@ fn file_name(name: &str) -> Result<&str> {
         [Component::Normal(_)] => Ok(name),
         _ => Err(Error::new(format!("{name:?} is not a file name"))),
     }
-}
-
-fn create_directory(path: &Path) -> Result<()> {
-    std::fs::create_dir_all(path).context(format!("cannot create {}", path.display()))
-}
-
-fn write(path: &Path, text: &str) -> Result<()> {
-    std::fs::write(path, text).context(format!("cannot write {}", path.display()))
 }
 
 fn gather(outcomes: impl IntoIterator<Item = Result<()>>) -> Result<()> {

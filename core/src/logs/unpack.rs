@@ -1,60 +1,45 @@
 //! Unpacks an archive from a node, where workloads can write what they like.
 
-use std::fs::{self, File};
 use std::io::{self, Read};
-use std::path::{Component, Path, PathBuf};
 
 use tar::{Archive, Entry};
 
+use super::Folder;
+
 /// Writes the archive's plain files and directories, with no links, modes or owners, and nothing
-/// outside `directory`. After a fault in one entry it goes on, and returns the first such fault.
-pub(super) fn unpack(source: impl Read, directory: &Path) -> io::Result<()> {
+/// outside `folder`. After a fault in one entry it goes on, and returns the first such fault.
+pub(super) fn unpack(source: impl Read, folder: &Folder) -> io::Result<()> {
     let mut archive = Archive::new(source);
     let mut outcome = Ok(());
     for entry in archive.entries()? {
-        outcome = outcome.and(write(&mut entry?, directory));
+        outcome = outcome.and(write(entry?, folder));
     }
     // tar must not meet a closed pipe in its padding.
     io::copy(&mut archive.into_inner(), &mut io::sink())?;
     outcome
 }
 
-fn write(entry: &mut Entry<'_, impl Read>, directory: &Path) -> io::Result<()> {
+fn write(entry: Entry<'_, impl Read>, folder: &Folder) -> io::Result<()> {
     let name = entry.path()?.into_owned();
-    let kind = entry.header().entry_type();
-    let written = inside(directory, &name).and_then(|path| {
-        if kind.is_dir() {
-            fs::create_dir_all(path)
-        } else if kind.is_file() {
-            path.parent().map_or(Ok(()), fs::create_dir_all)?;
-            io::copy(entry, &mut File::create(path)?).map(drop)
-        } else {
-            Ok(())
-        }
-    });
-    written.map_err(|error| io::Error::new(error.kind(), format!("{name:?}: {error}")))
-}
-
-/// `name` under `directory`, unless it leads out by its spelling or through a link that is there.
-fn inside(directory: &Path, name: &Path) -> io::Result<PathBuf> {
-    let mut path = directory.to_owned();
-    for component in name.components().filter(|component| *component != Component::CurDir) {
-        path.push(component);
-        if !matches!(component, Component::Normal(_))
-            || !path.starts_with(directory)
-            || path.is_symlink()
-        {
-            return Err(io::Error::other("it leads out of the directory"));
-        }
+    match entry.header().entry_type() {
+        kind if kind.is_dir() => folder.folder(name).map(drop),
+        kind if kind.is_file() => folder.write(name, entry),
+        _ => Ok(()),
     }
-    Ok(path)
 }
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+    use std::path::Path;
+
     use tar::{Builder, EntryType, Header};
 
     use super::*;
+
+    fn folder(path: &Path) -> Folder {
+        Folder::open(path, crate::logs::Secrets::default()).unwrap()
+    }
 
     /// Writes names and link targets as they are, which the builder would refuse to.
     fn archive(entries: &[(EntryType, &str, &str)]) -> Vec<u8> {
@@ -85,7 +70,7 @@ mod tests {
             (EntryType::Link, "hard", "../above"),
             (EntryType::Regular, "./pods/web/0.log", "hello"),
         ];
-        let error = unpack(archive(&entries).as_slice(), &node).unwrap_err();
+        let error = unpack(archive(&entries).as_slice(), &folder(&node)).unwrap_err();
         assert_eq!(error.to_string(), r#""../above": it leads out of the directory"#);
         assert_eq!(fs::read_dir(root.path()).unwrap().count(), 1);
         assert!(!node.join("link").is_symlink() && !node.join("hard").exists());
@@ -98,7 +83,7 @@ mod tests {
         let (node, elsewhere) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
         std::os::unix::fs::symlink(elsewhere.path(), node.path().join("pods")).unwrap();
         let entries = [(EntryType::Regular, "pods/0.log", "x")];
-        assert!(unpack(archive(&entries).as_slice(), node.path()).is_err());
+        assert!(unpack(archive(&entries).as_slice(), &folder(node.path())).is_err());
         assert_eq!(fs::read_dir(elsewhere.path()).unwrap().count(), 0);
     }
 }
