@@ -1,6 +1,7 @@
 //! Tests of the real program on real engines. `tests/run` prepares the testbed and runs them.
 //!
-//! Those in the module `vm` need the virtual machine, and all others the sandbox.
+//! Those in the module `vm` need the virtual machine, and all others the sandbox. `stock` and
+//! `upgrade` also need what the stages of those names put there.
 
 #![cfg(test)]
 
@@ -22,8 +23,10 @@ mod recovery;
 mod registries;
 mod restart;
 mod snapshots;
+mod stock;
 mod three_nodes;
 mod topologies;
+mod upgrade;
 mod user_namespaces;
 mod vm;
 mod with_kind;

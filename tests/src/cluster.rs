@@ -78,12 +78,17 @@ impl Cluster {
     }
 
     /// As [`run_pod`](Self::run_pod), with more fields for the pod's spec, such as `nodeName`.
+    /// Those of its first container are kept too.
     #[track_caller]
     pub fn run_pod_with(&self, name: &str, script: &str, mut spec: serde_json::Value) {
         spec["terminationGracePeriodSeconds"] = 0.into();
-        spec["containers"] = serde_json::json!([
-            {"name": name, "image": BUSYBOX_IMAGE, "command": ["sh", "-c", script]}
-        ]);
+        if spec["containers"].is_null() {
+            spec["containers"] = serde_json::json!([{}]);
+        }
+        let container = &mut spec["containers"][0];
+        container["name"] = name.into();
+        container["image"] = BUSYBOX_IMAGE.into();
+        container["command"] = serde_json::json!(["sh", "-c", script]);
         let metadata = serde_json::json!({"name": name, "labels": {"app": name}});
         let pod = serde_json::json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec});
         self.apply(&pod.to_string());
