@@ -19,7 +19,10 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        stages: [lint unit, sandbox, vm]
+        stages: [lint unit, sandbox, stock, vm]
+        include:
+          - stages: stock
+            image: docker://docker.io/kindest/node:v1.37.0@sha256:a1ed56cfb0e7b93589bdf97c8cd566405a265939e3620fc4f5de89adff580ae5
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-go@v5
@@ -40,10 +43,11 @@ jobs:
       - name: Run the tests
         env:
           STAGES: ${{ matrix.stages }}
+          IMAGE: ${{ matrix.image }}
         run: |
           rustup update stable
           read -ra stages <<<"$STAGES"
-          sudo env PATH="$PATH" HOME="$HOME" tests/run "${stages[@]}"
+          sudo env PATH="$PATH" HOME="$HOME" TESTBED_STOCK_IMAGE="$IMAGE" tests/run "${stages[@]}"
           sudo chown -R "$USER" target ~/.cargo
 
   package:
@@ -57,7 +61,7 @@ jobs:
           name: packages
           path: target/dist
 
-  # The testbed has no registry, so only this job runs the images that users do.
+  # Every pinned image on every engine, outside the testbed and with the published Envoy.
   stock-images:
     needs: package
     runs-on: ubuntu-24.04
@@ -66,7 +70,7 @@ jobs:
       fail-fast: false
       matrix:
         engine: [podman, docker, nerdctl]
-        kubernetes: ["1.36", "1.35", "1.34", "1.33"]
+        kubernetes: ["1.37", "1.36", "1.35", "1.34"]
     env:
       ENGINE: ${{ matrix.engine }}
       KUBERNETES: ${{ matrix.kubernetes }}

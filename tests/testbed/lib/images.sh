@@ -1,8 +1,9 @@
 # shellcheck shell=bash disable=SC2154
 # The images that tests run. They are made in dev's Podman store, and copied from there.
 
-kubernetes=v1.36.3
+kubernetes=${TESTBED_KUBERNETES:-$(<"$here/../kubernetes-version")}
 node_repository=localhost/rekind/node
+stock_image=localhost/rekind/stock:1
 busybox_image=localhost/rekind/busybox:1
 envoy_version=v1.36.2
 envoy_image=docker.io/envoyproxy/envoy:$envoy_version
@@ -82,6 +83,41 @@ make_node_image() {
   run dev "KIND_EXPERIMENTAL_PROVIDER=podman rekind build node-image /share/stage/$variant/kubernetes" \
     "--parts /share/stage/$parts --image $node_repository:$variant"
   unstage "$variant"
+}
+
+stock-image() {
+  local source=${TESTBED_STOCK_IMAGE:-} staged=$dir/share/stage/stock builder word inputs=() identity
+  case $source in
+  build:*)
+    read -ra builder <<<"${source#build:}"
+    for word in "${builder[@]}"; do [[ ! -e $word ]] || inputs+=("$word"); done
+    make_if_stale "$stock_image" "$(fingerprint "${inputs[@]}")" build_stock_image
+    ;;
+  docker://* | docker-archive:* | oci-archive:*)
+    need_packages skopeo
+    # kind's release notes give both a tag and a digest, which skopeo refuses.
+    [[ ! $source =~ ^(.*):[^:/]+(@sha256:.*) ]] || source=${BASH_REMATCH[1]}${BASH_REMATCH[2]}
+    identity=$(skopeo inspect --config --raw "$source" | sha256sum)
+    make_if_stale "$stock_image" "$identity" copy_stock_image
+    ;;
+  *) die "set TESTBED_STOCK_IMAGE to docker://IMAGE, docker-archive:FILE, oci-archive:FILE or build:COMMAND" ;;
+  esac
+}
+
+# These two use the variables of stock-image.
+build_stock_image() {
+  unstage stock
+  "${builder[@]}" "$dir/parts" "$staged"
+  run dev podman build --quiet --network none --layers=false --tag "$stock_image" /share/stage/stock
+  unstage stock
+}
+
+copy_stock_image() {
+  unstage stock
+  mkdir -p "$staged"
+  skopeo copy --quiet "$source" "docker-archive:$staged/image.tar:$stock_image"
+  run dev podman load --quiet --input /share/stage/stock/image.tar
+  unstage stock
 }
 
 small_images() {

@@ -27,11 +27,17 @@ ready() {
   up
   install_rekind
   binaries=$(part kubernetes "$kubernetes")
-  peer=$(part kind v0.32.0)
+  peer=$(part kind v0.33.0)
   share bin "$binaries/kubectl" "$peer/kind" "$here/guest/kind-here"
   gateway_bundles
   small_images
   node-image "$kubernetes"
+}
+
+last-release() {
+  local built
+  built=$(part rekind 0d97555)
+  share last-release "$built"/*
 }
 
 packages() {
