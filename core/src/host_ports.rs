@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr, TcpListener, UdpSocket};
 
-use rekind_plugin_api::message::{Location, Protocol};
+use rekind_plugin_api::message::{Location, Port, Protocol};
 
 use crate::config::{HostPort, PortMapping};
 use crate::{Error, Result};
@@ -27,6 +27,25 @@ impl HostPorts {
             HostPort::Engine => Ok(0),
             HostPort::Free => self.prefer(mapping.listen_address, mapping.protocol, []),
         }
+    }
+
+    /// As [`choose`](Self::choose), but a mapping gets back the port that it had, if that is free.
+    pub(crate) fn reclaim(&mut self, mapping: &PortMapping, former: &[Port]) -> Result<u16> {
+        let PortMapping { listen_address, protocol, container_port, host_port } = *mapping;
+        let alike = former
+            .iter()
+            .filter(|it| (it.container_port, it.protocol) == (container_port, protocol));
+        let alike = alike.filter(|it| it.host_address.is_none_or(|it| it == listen_address));
+        let mut wishes: Vec<_> = alike.map(|it| it.host_port).collect();
+        if let HostPort::Fixed(port) = host_port
+            && wishes.contains(&port)
+        {
+            wishes = vec![port];
+        }
+        let is_seen = self.location != Location::Remote && host_port != HostPort::Engine;
+        let mut reserve = |port| self.reserve(SocketAddr::new(listen_address, port), protocol).ok();
+        let granted = wishes.into_iter().filter(|_| is_seen).find_map(&mut reserve);
+        granted.map_or_else(|| self.choose(mapping), Ok)
     }
 
     /// The first of `wishes` that can be had, or else any free port.

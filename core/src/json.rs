@@ -8,6 +8,14 @@ pub(crate) trait Json {
     fn port(&self) -> Option<u16>;
 }
 
+/// The field of that name. A patch can have put anything here, so what is no map becomes one.
+pub(crate) fn child<'a>(parent: &'a mut Value, key: &str) -> &'a mut Value {
+    if !parent.is_object() {
+        *parent = Value::Object(Default::default());
+    }
+    &mut parent[key]
+}
+
 impl Json for Value {
     fn items(&self) -> &[Value] {
         self.as_array().map_or(&[], Vec::as_slice)

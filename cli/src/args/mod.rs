@@ -3,6 +3,7 @@
 mod cobra;
 pub(crate) mod duration;
 mod shared;
+mod wait;
 
 use std::ffi::OsString;
 
@@ -14,6 +15,7 @@ pub(crate) use cobra::{asks_for_quiet, parse_bool};
 pub(crate) use shared::{
     AutostartFlag, ConfigFlags, KubeconfigFlag, NameFlag, NodeFlags, flag_or_variable,
 };
+pub(crate) use wait::WaitFlag;
 
 use crate::commands::Command;
 use crate::program::Program;

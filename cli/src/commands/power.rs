@@ -2,7 +2,7 @@ use clap::Subcommand;
 use rekind_core::Result;
 
 use crate::app::App;
-use crate::args::{AutostartFlag, NameFlag};
+use crate::args::{AutostartFlag, NameFlag, WaitFlag};
 use crate::background::ensure_cloud_provider;
 
 #[derive(Subcommand)]
@@ -13,6 +13,8 @@ pub(crate) enum Start {
         name: NameFlag,
         #[command(flatten)]
         autostart: AutostartFlag,
+        #[command(flatten)]
+        wait: WaitFlag,
     },
 }
 
@@ -27,14 +29,18 @@ pub(crate) enum Stop {
 
 impl Start {
     pub(crate) async fn run(self, app: &App) -> Result<()> {
-        let Self::Cluster { name, autostart } = self;
+        let Self::Cluster { name, autostart, wait } = self;
         let name = name.get();
         let autostart = autostart.prepare(&name)?;
         let cluster = app.named(&name).await?;
         app.terminal.say(format_args!("Starting cluster {name:?} ..."));
-        cluster.start().await.map_err(|error| error.context("failed to start cluster"))?;
+        let readiness =
+            cluster.start().await.map_err(|error| error.context("failed to start cluster"))?;
         ensure_cloud_provider(app, &cluster).await?;
-        autostart.map_or(Ok(()), |autostart| autostart.install(app, cluster.engine().name()))
+        if let Some(autostart) = autostart {
+            autostart.install(app, cluster.engine().name())?;
+        }
+        wait.until(app, readiness).await
     }
 }
 

@@ -14,12 +14,18 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, timeout_at};
 
+pub(crate) use self::tunnel::Server;
 use self::tunnel::{Route, SERVER_NAME, Sender, Tunnel};
 use crate::error::Context;
-use crate::node::{BringUp, LONGEST_BRING_UP};
+use crate::json::Json;
+use crate::node::LONGEST_BRING_UP;
 use crate::{Error, Result};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
+/// A new server makes its namespaces and fills some caches only after it is ready.
+const SETTLING: Duration = Duration::from_secs(3);
+/// For a server that has run before, which may be starting again or waiting for an election.
+const PATIENCE: Duration = Duration::from_secs(120);
 
 /// The objects of a collection, by name.
 pub(crate) type Objects = BTreeMap<String, Value>;
@@ -30,9 +36,9 @@ pub(crate) struct Api {
 }
 
 impl Api {
-    /// A client of the server at `address`, as seen from `node`. It connects when first used.
-    pub(crate) fn new(node: BringUp, address: (String, u16), kubeconfig: &str) -> Result<Self> {
-        let route = Route { node, address, tls: tunnel::connector(kubeconfig)? };
+    /// It connects when first used.
+    pub(crate) fn new(server: Server, kubeconfig: &str) -> Result<Self> {
+        let route = Route { server, tls: tunnel::connector(kubeconfig)? };
         Ok(Self { route, tunnel: Mutex::default() })
     }
 
@@ -47,11 +53,24 @@ impl Api {
         read(expect(response, &[], path).await?, path).await
     }
 
+    pub(crate) async fn object(&self, path: &str) -> Result<Value> {
+        serde_json::from_slice(&self.get(path).await?).context(path)
+    }
+
+    pub(crate) async fn list(&self, collection: &str) -> Result<Vec<Value>> {
+        let mut list = self.object(collection).await?;
+        Ok(list
+            .get_mut("items")
+            .and_then(Value::as_array_mut)
+            .map(std::mem::take)
+            .unwrap_or_default())
+    }
+
     /// The path of the collection that `object` belongs in.
     pub(crate) async fn collection_of(&self, object: &Value) -> Result<String> {
         let version = object["apiVersion"].as_str().unwrap_or("v1");
         let group = format!("/{}/{version}", if version.contains('/') { "apis" } else { "api" });
-        let listed: Value = serde_json::from_slice(&self.get(&group).await?).context(&group)?;
+        let listed = self.object(&group).await?;
         let resources = listed["resources"].as_array().into_iter().flatten();
         let mut named =
             resources.filter_map(|resource| Some((resource["name"].as_str()?, resource)));
@@ -77,6 +96,21 @@ impl Api {
     pub(crate) async fn patch(&self, path: &str, kind: &str, patch: &Value) -> Result<()> {
         let response = self.persist(Method::PATCH, path, kind, patch.to_string().into());
         read(expect(response.await?, &[], path).await?, path).await.map(drop)
+    }
+
+    /// A strategic merge patch, which does nothing if the object is gone or is not the version
+    /// that the patch names.
+    pub(crate) async fn patch_if_unchanged(&self, path: &str, patch: &Value) -> Result<()> {
+        let kind = "application/strategic-merge-patch+json";
+        let response = self.persist(Method::PATCH, path, kind, patch.to_string().into()).await?;
+        let passed_over = [StatusCode::CONFLICT, StatusCode::NOT_FOUND];
+        read(expect(response, &passed_over, path).await?, path).await.map(drop)
+    }
+
+    /// It is no fault if the object is gone already.
+    pub(crate) async fn delete(&self, path: &str) -> Result<()> {
+        let response = self.persist(Method::DELETE, path, "", Bytes::new()).await?;
+        read(expect(response, &[StatusCode::NOT_FOUND], path).await?, path).await.map(drop)
     }
 
     /// Watches a collection until `pick` finds something in it. The caller sets the time limit.
@@ -114,19 +148,38 @@ impl Api {
     ) -> Result<Response<Incoming>> {
         let start = Instant::now();
         let mut last = Error::new("it never answered");
+        let (settling, limit) = match self.route.server.is_new {
+            true => (SETTLING, LONGEST_BRING_UP),
+            false => (Duration::ZERO, PATIENCE),
+        };
         let attempts = async {
+            let mut ready_since: Option<Instant> = None;
             loop {
+                let has_settled = ready_since.is_some_and(|since| since.elapsed() >= settling);
                 last = match self.send(method.clone(), path, kind, body.clone()).await {
-                    Ok(response) if !is_passing(response.status()) => return response,
-                    Ok(response) => refusal(response).await,
+                    Ok(response) if is_busy(response.status()) => refusal(response).await,
+                    Ok(response) if is_early(response.status()) && !has_settled => {
+                        if ready_since.is_none() && self.is_ready().await {
+                            ready_since = Some(Instant::now());
+                        }
+                        refusal(response).await
+                    }
+                    Ok(response) => return response,
                     Err(error) => error,
                 };
                 // Prompt on a fast machine, and no burden on a slow one.
                 sleep(FIRST_PAUSE.max(start.elapsed() / 50)).await;
             }
         };
-        let response = timeout_at(start + LONGEST_BRING_UP, attempts).await;
+        let response = timeout_at(start + limit, attempts).await;
         response.map_err(|_| last.context(format!("gave up on the API server's {path}")))
+    }
+
+    async fn is_ready(&self) -> bool {
+        let Ok(response) = self.send(Method::GET, "/readyz", "", Bytes::new()).await else {
+            return false;
+        };
+        !is_busy(response.status()) && read(response, "/readyz").await.is_ok()
     }
 
     async fn send(
@@ -156,9 +209,25 @@ impl Api {
     }
 }
 
-/// A starting server lacks namespaces (404), has cold caches (403, 429), and fails its checks (5xx).
-fn is_passing(status: StatusCode) -> bool {
-    matches!(status.as_u16(), 403 | 404 | 429 | 500..)
+/// A pod's or a Node's.
+pub(crate) fn ready_condition(object: &Value) -> &Value {
+    let mut conditions = object["status"]["conditions"].items().iter();
+    conditions.find(|condition| condition["type"] == "Ready").unwrap_or(&Value::Null)
+}
+
+/// `namespace/name`, or the name of an object that is in no namespace.
+pub(crate) fn qualified_name(object: &Value) -> String {
+    let [namespace, name] = ["namespace", "name"].map(|key| object["metadata"][key].text());
+    if namespace.is_empty() { name.into() } else { format!("{namespace}/{name}") }
+}
+
+fn is_busy(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 429 | 500..)
+}
+
+/// Until it is ready, a server has cold caches (403) and lacks namespaces (404).
+fn is_early(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 403 | 404)
 }
 
 async fn expect(

@@ -18,6 +18,5 @@ pub(crate) fn pod_subnets(node: &Value) -> Vec<IpNet> {
 }
 
 pub(crate) fn is_ready(node: &Value) -> bool {
-    let mut conditions = node["status"]["conditions"].items().iter();
-    conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
+    super::ready_condition(node)["status"] == "True"
 }

@@ -18,18 +18,29 @@ use tokio::task::JoinSet;
 use tokio_rustls::TlsConnector;
 
 use crate::error::Context;
-use crate::node::BringUp;
-use crate::{Error, Result, yaml};
+use crate::node::LONGEST_BRING_UP;
+use crate::{Engine, Error, Result, yaml};
 
 /// Every API server's certificate has this name.
 pub(super) const SERVER_NAME: &str = "kubernetes";
 
 pub(super) type Sender = http2::SendRequest<Full<Bytes>>;
 
+const RELAY: &str = include_str!("../node/scripts/relay");
+
+/// An API server, and the node from which it is reached.
+#[derive(Clone)]
+pub(crate) struct Server {
+    pub engine: Engine,
+    pub node: String,
+    pub address: (String, u16),
+    /// Whether it is being brought up.
+    pub is_new: bool,
+}
+
 /// How to reach an API server, and as whom.
 pub(super) struct Route {
-    pub node: BringUp,
-    pub address: (String, u16),
+    pub server: Server,
     pub tls: TlsConnector,
 }
 
@@ -45,9 +56,13 @@ impl Route {
         let (from_server, relay_output) = pipe()?;
         let (relay_input, to_server) = pipe()?;
         let mut tasks = JoinSet::new();
-        let (node, (host, port)) = (self.node.clone(), self.address.clone());
+        let Server { engine, node, address: (host, port), is_new } = self.server.clone();
         tasks.spawn(async move {
-            let relay = node.relay(&host, port).input_from(relay_input).output_to(relay_output);
+            // A new server listens long before it serves, which the bring-up marks.
+            let gate = if is_new { "/run/rekind/serving" } else { "/" };
+            let words = ["/bin/bash", "-c", RELAY, "rekind", &host, &port.to_string(), gate];
+            let relay = engine.command(&node, words).label("relay").limit(LONGEST_BRING_UP);
+            let relay = relay.input_from(relay_input).output_to(relay_output);
             // Its end shows as the end of the stream.
             if let Err(error) = relay.finish().await {
                 tracing::debug!("the tunnel to the API closed: {error}");

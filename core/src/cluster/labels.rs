@@ -22,6 +22,10 @@ pub(crate) const CREATION: &str = "dev.rekind.creation";
 pub(crate) const NETWORK: &str = "dev.rekind.network";
 /// The ID of a node's image. Its name may come to mean another.
 pub(crate) const IMAGE_ID: &str = "dev.rekind.image-id";
+/// A node's name in Kubernetes, if a patch has given it one.
+pub(crate) const NODE_NAME: &str = "dev.rekind.node-name";
+/// Where the kubeconfig has the API, of all the places that lead to it. Port 0 is the engine's choice.
+pub(crate) const API: &str = "dev.rekind.api";
 /// Present if a cloud provider should run for as long as the cluster does.
 pub(crate) const CLOUD_PROVIDER: &str = "dev.rekind.cloud-provider";
 /// Envoy's image, if the cluster's config names one.

@@ -2,28 +2,47 @@
 
 use futures_util::future::try_join_all;
 
+use super::belongings::Belongings;
 use super::{Cluster, Node, NodeRole};
+use crate::api::{Api, qualified_name};
 use crate::config::{Config, Record};
 use crate::json::Json;
-use crate::node::{Member, RECORD, archive};
-use crate::plan::{Wiring, addresses, load_balancer};
+use crate::node::{Member, RECORD, Running, archive};
+use crate::plan::{Wiring, addresses, load_balancer, mounts, opening_to_pods};
 use crate::{Error, Result, Step};
+
+const NODES: &str = "/api/v1/nodes";
+
+/// Lets workloads onto the control planes, as a cluster with no worker must.
+pub(crate) async fn open_control_planes(api: &Api) -> Result<()> {
+    // A patch is for the version that was read, and controllers change a Node's taints too.
+    while let Some((name, patch)) = (api.list(NODES).await?.iter())
+        .find_map(|node| Some((qualified_name(node), opening_to_pods(node)?)))
+    {
+        api.patch_if_unchanged(&format!("{NODES}/{name}"), &patch).await?;
+    }
+    Ok(())
+}
 
 impl Cluster {
     /// Its config, with the nodes that it has now.
     pub(crate) async fn record(&self) -> Result<Config> {
+        self.record_of(&self.nodes).await
+    }
+
+    async fn record_of(&self, nodes: &[Node]) -> Result<Config> {
         let source = self.running_control_plane()?;
-        let read = self.engine.command(&source.name, ["cat", RECORD]).finish().await?;
-        if read.code != 0 {
+        let files = Running::new(&self.engine, &source.name).files(&[RECORD]).await?;
+        let Some(record) = files.get(RECORD) else {
             let maker = if source.is_ours() { "an earlier rekind" } else { "kind" };
             return Err(Error::new(format!(
                 "cluster {:?} has no record of its config: {maker} made it",
                 self.name
             ))
             .with_hint("make it anew with `rekind create cluster`"));
-        }
-        let mut config = Record::parse(&read.output)?.into_config()?;
-        config.nodes.retain(|recorded| self.nodes.iter().any(|node| node.name == recorded.name));
+        };
+        let mut config = Record::parse(&record.contents)?.into_config()?;
+        config.nodes.retain(|recorded| nodes.iter().any(|node| node.name == recorded.name));
         config.settings.keeps_load_balancer =
             self.nodes_with(NodeRole::LoadBalancer).next().is_some();
         Ok(config)
@@ -62,7 +81,10 @@ impl Cluster {
     }
 
     /// Drains a node, takes it out of etcd and the load balancer, and removes it. Returns its name
-    /// in full. With `force` its pods are not evicted first.
+    /// in full.
+    ///
+    /// It refuses a node that has the only copy of a volume or a pod. With `force` those are
+    /// deleted, and no pod is evicted first.
     pub async fn delete_node(&self, name: &str, force: bool) -> Result<String> {
         let (_turn, cluster) = self.take_turn().await?;
         let node = cluster.node(name)?;
@@ -78,10 +100,23 @@ impl Cluster {
             ));
         }
         rest.check_all_running()?;
-        let (config, steward) = (rest.record().await?, rest.steward()?);
-        let registered = steward.nodes().await?;
+        let (mut config, api) = tokio::try_join!(rest.record_of(&cluster.nodes), rest.api())?;
+        let own = config.nodes.extract_if(.., |recorded| recorded.name == node.name).next();
+        let steward = rest.steward()?;
+        let registered = api.object(NODES).await?;
         let wiring = Wiring { config: &config, containers: &[], registered: &registered };
         let known_as = wiring.registration_of(node).map(|object| object["metadata"]["name"].text());
+
+        let is_on_host = |path: &str| own.iter().any(|own| mounts::holding(own, path).is_some());
+        let belongings = match known_as {
+            Some(name) => {
+                Belongings::of(&api, name, registered["items"].items(), is_on_host).await?
+            }
+            None => Belongings::default(),
+        };
+        if !force {
+            belongings.check_none(&node.name)?;
+        }
 
         let reporter = self.engine.reporter();
         let step = |doing: &str| Step::Other(format!("{doing} {}", node.name));
@@ -94,9 +129,13 @@ impl Cluster {
         }
         let remove = async {
             self.engine.remove(&node.name).await?;
+            belongings.delete_volumes(&api).await?;
             steward.ask("forget", &[known_as.unwrap_or(&node.name)]).await?;
             for forward in rest.unpublish(|_, target| target == node.name).await? {
                 reporter.note(format!("Deleted the port {forward}, which led to it"));
+            }
+            if !config.has_workers() {
+                open_control_planes(&api).await?;
             }
             rest.rewire(&config, None).await
         };
@@ -123,7 +162,8 @@ impl Cluster {
             .ask("expel", &Vec::from_iter(addresses.iter().map(String::as_str)))
             .await;
         if expelled.is_err() && node.running {
-            tokio::try_join!(leaver.ask("resume", &[]), self.rebalance(config))?;
+            let inside = Running::new(&self.engine, &node.name);
+            tokio::try_join!(inside.resume(), self.rebalance(config))?;
         }
         expelled
             .map_err(|error| error.with_hint(format!("see `rekind doctor --name {}`", self.name)))

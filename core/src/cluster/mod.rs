@@ -1,7 +1,10 @@
 //! Clusters that exist. The engine is the database: they are found by their containers' labels.
 
 mod access;
+mod belongings;
 mod companions;
+mod elections;
+mod etcd;
 mod journal;
 pub(crate) mod labels;
 mod members;
@@ -14,9 +17,10 @@ use std::net::IpAddr;
 use futures_util::future::join_all;
 use rekind_plugin_api::message::{Container, State};
 
-pub(crate) use self::access::{ADMIN_CONF, announce_api, published_api};
+pub(crate) use self::access::{ADMIN_CONF, SUPER_ADMIN_CONF, announce_api, published_api};
 pub(crate) use self::companions::{Companion, address_lock};
 pub(crate) use self::journal::Journal;
+pub(crate) use self::members::open_control_planes;
 pub use self::summary::{ClusterSummary, NodeSummary};
 use crate::plan::addresses;
 use crate::{Engine, Error, Result, cloud};
@@ -169,10 +173,11 @@ impl Cluster {
         })
     }
 
-    /// A control plane or a worker, by its name with or without the cluster's.
+    /// A control plane or a worker, by its name with or without the cluster's, or by its Node's.
     pub(crate) fn node(&self, name: &str) -> Result<&Node> {
         let full = format!("{}-{name}", self.name);
-        self.kubernetes_nodes().find(|node| node.name == name || node.name == full).ok_or_else(
+        let by_container = self.kubernetes_nodes().find(|it| it.name == name || it.name == full);
+        by_container.or_else(|| self.kubernetes_nodes().find(|it| it.is_known_as(name))).ok_or_else(
             || {
                 let names: Vec<_> = self.kubernetes_nodes().map(Node::name).collect();
                 Error::new(format!("cluster {:?} has no node {name:?}", self.name))
@@ -218,6 +223,11 @@ impl Node {
 
     fn runs_kubelet(&self) -> bool {
         matches!(self.role, NodeRole::ControlPlane | NodeRole::Worker)
+    }
+
+    /// Whether that is its container's name, or its name in Kubernetes.
+    pub(crate) fn is_known_as(&self, name: &str) -> bool {
+        self.name == name || self.labels.get(labels::NODE_NAME).is_some_and(|it| it == name)
     }
 
     /// Empty unless they are fixed.

@@ -68,9 +68,9 @@ impl Cluster {
         let nodes = try_join_all(self.nodes.iter().map(|node| self.summarize(node))).await?;
         let running = self.nodes.iter().filter(|node| node.running).count();
         let oldest = nodes.iter().max_by_key(|node| node.age_seconds);
-        let endpoint =
-            nodes.iter().filter(|node| self.endpoint().is_some_and(|it| it.name == node.name));
-        let api = endpoint.flat_map(|node| &node.ports).find_map(super::access::url_if_api);
+        let api = self.endpoint().and_then(|endpoint| {
+            endpoint.api_among(&nodes.iter().find(|node| node.name == endpoint.name)?.ports)
+        });
         Ok(ClusterSummary {
             name: self.name.clone(),
             state: match running {
@@ -80,7 +80,7 @@ impl Cluster {
             },
             provider: self.engine.name().into(),
             version: nodes.iter().find_map(|node| node.version.clone()),
-            server: api,
+            server: api.map(super::access::url),
             created: oldest.and_then(|node| node.created.clone()),
             age_seconds: oldest.and_then(|node| node.age_seconds),
             nodes,

@@ -5,11 +5,13 @@ use super::findings::Findings;
 use super::nodes::node_name;
 use super::settings::listed;
 use super::{Config, NodeConfig, Overrides, Role, names, releases, resources};
+use crate::plan::Forecast;
+use crate::plan::mounts::holds_own_state;
 use crate::{Reporter, Result};
 
 impl Config {
     /// A node like the last of its role, with the first name that is not `taken`. Labels, ports
-    /// and patches single a node out, so it has none.
+    /// and patches single a node out, so it has none. Nor does it mount the other's state.
     pub(crate) fn another_node(
         &self,
         role: Role,
@@ -28,8 +30,12 @@ impl Config {
         let devices = listed(&blank, &overrides.devices);
         let own = resources::read(&given(&overrides.cpus), &given(&overrides.memory), &devices);
         let name = (1..).map(|number| node_name(&self.name, role, number)).find(|it| !taken(it));
+        let mounts = sibling.map(|sibling| {
+            let forecast = Forecast::of(self, sibling);
+            sibling.mounts.iter().filter(|it| !holds_own_state(it, &forecast)).cloned().collect()
+        });
         let node = NodeConfig {
-            mounts: sibling.map(|node| node.mounts.clone()).unwrap_or_default(),
+            mounts: mounts.unwrap_or_default(),
             resources: own.over(&self.settings.resources),
             ..NodeConfig::plain(name.unwrap_or_default(), role, image.unwrap_or_default())
         };

@@ -189,6 +189,15 @@ impl Config {
 
     /// The container at which the nodes reach the API.
     pub(crate) fn endpoint_name(&self) -> String {
-        self.load_balancer_name().unwrap_or_else(|| format!("{}-control-plane", self.name))
+        self.load_balancer_name().unwrap_or_else(|| self.first_control_plane_name())
+    }
+
+    /// The container that the cluster was begun on.
+    pub(crate) fn first_control_plane_name(&self) -> String {
+        format!("{}-control-plane", self.name)
+    }
+
+    pub(crate) fn has_workers(&self) -> bool {
+        self.nodes.iter().any(|node| node.role == Role::Worker)
     }
 }

@@ -3,6 +3,7 @@
 //! Patches may hold registry passwords, so nothing here quotes a value or a line of one.
 
 mod grpc;
+mod mounted;
 mod names;
 mod registries;
 mod snapshotter;
@@ -13,6 +14,7 @@ mod tests;
 use serde::Deserialize;
 use serde_json::Value;
 
+pub(crate) use mounted::adopt;
 pub(crate) use snapshotter::snapshotter;
 pub(crate) use socket::Socket;
 

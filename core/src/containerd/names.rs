@@ -11,7 +11,7 @@ use crate::Reporter;
 /// All of CRI in version 2; only its streaming server from version 3.
 pub(super) const CRI: &str = "io.containerd.grpc.v1.cri";
 pub(super) const CRI_IMAGES: &str = "io.containerd.cri.v1.images";
-const CRI_RUNTIME: &str = "io.containerd.cri.v1.runtime";
+pub(super) const CRI_RUNTIME: &str = "io.containerd.cri.v1.runtime";
 
 /// What works under the old name in any version. `registry` does because rekind moves it.
 const STILL_IN_CRI: [&str; 7] = [

@@ -7,6 +7,7 @@ use tracing::instrument;
 use crate::api::Api;
 use crate::config::Config;
 use crate::error::Context;
+use crate::json::Json;
 use crate::node::BringUp;
 use crate::plan::{NodePlan, Plan};
 use crate::{Result, registry};
@@ -15,8 +16,9 @@ const COREDNS: &str = "/apis/apps/v1/namespaces/kube-system/deployments";
 const DEFAULT_PROBE_SECONDS: u64 = 10;
 
 /// Registers the nodes, and makes what a first pod needs and the controller manager would be late with.
+/// Says whether etcd had an earlier cluster's data.
 #[instrument(name = "first objects", skip_all)]
-pub(super) async fn seed(api: &Api, config: &Config, plan: &Plan, authority: &str) -> Result<()> {
+pub(super) async fn seed(api: &Api, config: &Config, plan: &Plan, authority: &str) -> Result<bool> {
     let nodes = try_join_all(plan.nodes().map(|node| register(api, node)));
     let account = json!({ "metadata": { "name": "default" } });
     let trust =
@@ -27,8 +29,8 @@ pub(super) async fn seed(api: &Api, config: &Config, plan: &Plan, authority: &st
         "roleRef": { "apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin" },
         "subjects": [{ "kind": "Group", "name": "kubeadm:cluster-admins" }],
     });
-    tokio::try_join!(
-        api.get("/api/v1/namespaces/kube-system"),
+    let (system, ..) = tokio::try_join!(
+        api.object("/api/v1/namespaces/kube-system"),
         api.get("/api/v1/namespaces/kube-public"),
         nodes,
         api.create("/api/v1/namespaces/default/serviceaccounts", &account),
@@ -37,6 +39,21 @@ pub(super) async fn seed(api: &Api, config: &Config, plan: &Plan, authority: &st
     )?;
     if let Some(hosting) = registry::advertisement(config)? {
         api.create("/api/v1/namespaces/kube-public/configmaps", &hosting).await?;
+    }
+    let is_older = !plan.first.boot().precedes(&system["metadata"]["creationTimestamp"]);
+    if is_older {
+        replace_trust(api, &trust).await?;
+    }
+    Ok(is_older)
+}
+
+/// The controller manager would do so only after pods had started with the earlier cluster's CA.
+async fn replace_trust(api: &Api, trust: &Value) -> Result<()> {
+    let copies =
+        api.list("/api/v1/configmaps?fieldSelector=metadata.name%3Dkube-root-ca.crt").await?;
+    for namespace in copies.iter().map(|copy| copy["metadata"]["namespace"].text()) {
+        let path = format!("/api/v1/namespaces/{namespace}/configmaps/kube-root-ca.crt");
+        api.patch_if_unchanged(&path, trust).await?;
     }
     Ok(())
 }

@@ -12,9 +12,9 @@ use tokio::sync::Semaphore;
 use tracing::{Instrument, info_span};
 
 use super::site::check_architectures;
-use super::{Creation, Origin};
+use super::{Creation, Origin, host_paths};
 use crate::cluster::address_lock;
-use crate::config::{NodeConfig, Role};
+use crate::config::{NodeConfig, PortMapping, Role};
 use crate::doctor::{Machine, delegation_remedy, shadowed_route};
 use crate::error::Context;
 use crate::host::variable;
@@ -38,6 +38,13 @@ pub(super) struct Launched {
     pub host: Machine,
     /// How long they took to boot, which tells how fast the machine is.
     pub took: Duration,
+}
+
+impl Launched {
+    /// How long a node that has reported is given to be Ready, unless the user waits longer.
+    pub(super) fn grace(&self) -> Duration {
+        (self.took * 10).max(Duration::from_secs(15))
+    }
 }
 
 impl Creation<'_> {
@@ -116,7 +123,19 @@ impl Creation<'_> {
             }
             _ => vec![Attachment { network: site.network.into(), ..Attachment::default() }; count],
         };
-        containers::specs(self.config, site, places, |it| ports.choose(it), self.engine.reporter())
+        let choose = |container: &str, mapping: &PortMapping| match self.origin {
+            Origin::Snapshot(snapshot) => ports.reclaim(mapping, snapshot.ports_of(container)),
+            _ => ports.choose(mapping),
+        };
+        let reporter = self.engine.reporter();
+        let mut specs = containers::specs(self.config, site, places, choose, reporter)?;
+        if let Origin::Snapshot(snapshot) = self.origin {
+            for (node, spec) in self.config.nodes.iter().zip(&mut specs) {
+                snapshot.detach_from_host(self.config, node, spec, reporter)?;
+            }
+        }
+        host_paths::make_missing(&mut specs, site.engine.location, reporter);
+        Ok(specs)
     }
 
     /// A new cluster needs its name and ports, and inherits nothing from a namesake that kind deleted.
@@ -168,11 +187,11 @@ impl Creation<'_> {
         slots: &Semaphore,
         turn: Arc<Option<std::fs::File>>,
     ) -> Result<Option<Survey>> {
-        let (engine, name) = (self.engine.clone(), spec.name.clone());
+        let (engine, name, asked) = (self.engine.clone(), spec.name.clone(), spec.clone());
         let slot = slots.acquire().await;
         let start = async move {
-            let name = spec.name.clone();
-            engine.create_container(spec).instrument(info_span!("create")).await?;
+            let name = asked.name.clone();
+            engine.create_container(asked).instrument(info_span!("create")).await?;
             drop(turn);
             engine.start(&name).instrument(info_span!("start")).await
         };
@@ -188,7 +207,7 @@ impl Creation<'_> {
         if let Origin::Snapshot(snapshot) = self.origin {
             let restored = match role {
                 Some(_) => {
-                    snapshot.restore_node(self.engine, &name).instrument(info_span!("files")).await
+                    snapshot.restore_node(self.engine, &spec).instrument(info_span!("files")).await
                 }
                 None => snapshot.restore_other(self.engine, &name).await,
             };

@@ -1,24 +1,25 @@
 //! From containers that have booted to a cluster that takes pods.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{TryFutureExt, try_join_all};
+use serde_json::Value;
 use tracing::{Instrument, info_span};
 
 use super::containers::Launched;
-use super::{Creation, addons, bootstrap_token, readiness};
-use crate::api::Api;
+use super::{Creation, addons, bootstrap_token};
+use crate::api::{Api, Server};
 use crate::config::Role;
 use crate::doctor::delegation_remedy;
 use crate::error::Context;
 use crate::kubeconfig::Entry;
-use crate::node::{Files, LONGEST_BRING_UP};
-use crate::plan::{Facts, Plan};
-use crate::{Error, Event, Result, Step, cluster, kubeadm};
+use crate::node::{Files, LONGEST_BRING_UP, Running};
+use crate::plan::{Facts, NodePlan, Plan};
+use crate::{Error, Readiness, Result, Step, cluster, kubeadm, readiness};
 
 impl Creation<'_> {
-    pub(super) async fn start_kubernetes(&self, launched: &Launched) -> Result<Entry> {
+    pub(super) async fn start_kubernetes(&self, launched: &Launched) -> Result<(Entry, Readiness)> {
         let reporter = self.engine.reporter();
         let plan = self.plan(launched).await?;
         let first = self.inside(&plan.first);
@@ -51,21 +52,37 @@ impl Creation<'_> {
             made = load_balancer => made?,
         };
 
-        // Before 1.29 there is no super-admin.conf, and admin.conf needs no role.
         let admin_conf = made.required_text(cluster::ADMIN_CONF)?;
-        let identity = made.text("/etc/kubernetes/super-admin.conf");
-        let api =
-            Api::new(first, plan.first.api.clone(), identity.as_ref().unwrap_or(&admin_conf))?;
-        let endpoint = self.config.endpoint_name();
-        let (published, ()) = tokio::try_join!(
-            cluster::published_api(self.engine, &endpoint),
-            patiently(launched.took, self.assemble(&plan, &api, &made, first_node)),
-        )?;
-        if let Some(limit) = self.options.wait {
-            self.wait(&api, &plan, limit).await?;
+        let identity = made.text(cluster::SUPER_ADMIN_CONF);
+        let server = Server {
+            engine: self.engine.clone(),
+            node: plan.first.container.clone(),
+            address: plan.first.api.clone(),
+            is_new: true,
+        };
+        let api = Api::new(server, identity.as_ref().unwrap_or(&admin_conf))?;
+        let published = async {
+            let cluster = self.cluster().await?;
+            let endpoint = cluster.endpoint().ok_or_else(|| Error::new("no node has the API"))?;
+            cluster::published_api(self.engine, endpoint).await
+        };
+        let assembled = self.assemble(&plan, &api, &made, launched, first_node);
+        let (published, found_data) =
+            tokio::try_join!(published, patiently(launched.took, assembled))?;
+
+        let boots = plan.nodes().map(NodePlan::boot).collect();
+        let mut readiness = Readiness::new(api, reporter, Some(self.config), boots).after_grace();
+        if found_data {
+            reporter.warn(
+                "etcd's directory, which is mounted from the host, has an earlier cluster's data: its objects are back",
+                "for a fresh cluster, delete this one and empty that directory",
+            );
+            // The others may need images that were loaded into the earlier nodes.
+            let is_add_on = |pod: &Value| pod["metadata"]["labels"]["k8s-app"].is_string();
+            readiness = readiness.after_restart(is_add_on).await?;
         }
         let server = cluster::announce_api(self.engine, published).await?;
-        Entry::from_admin_conf(self.config.name(), &admin_conf, Some(&server))
+        Ok((Entry::from_admin_conf(self.config.name(), &admin_conf, Some(&server))?, readiness))
     }
 
     async fn plan(&self, launched: &Launched) -> Result<Plan> {
@@ -95,10 +112,18 @@ impl Creation<'_> {
     }
 
     /// All nodes share a kernel, so what is true of the first's is said once.
-    fn report_surveys(&self, launched: &Launched) {
+    pub(super) fn report_surveys(&self, launched: &Launched) {
         let (surveys, reporter) = (&launched.surveys, self.engine.reporter());
         for (name, reason) in surveys.iter().flat_map(|survey| &survey.quirks) {
             reporter.quirk(name, reason);
+        }
+        let patched =
+            self.config.nodes.iter().zip(surveys).find(|(_, it)| it.has_patched_entrypoint);
+        if let Some((node, _)) = patched {
+            reporter.warn(
+                format!("/usr/local/bin/entrypoint of {} is not one of kind's, and will not run: rekind boots nodes with a script of its own", node.image),
+                "put your steps in a systemd unit, or in a script that ends in `exec /sbin/init` and is the image's ENTRYPOINT",
+            );
         }
         let Some(survey) = surveys.first() else { return };
         if !survey.missing_controllers.is_empty() {
@@ -107,25 +132,38 @@ impl Creation<'_> {
                     "pods' CPU, memory and process limits are not enforced: the nodes' cgroups lack {}",
                     survey.missing_controllers.join(", ")
                 ),
-                delegation_remedy(&launched.host),
+                format!("{}; then delete this cluster and make it anew", delegation_remedy(&launched.host)),
             );
         }
     }
 
     /// Runs all that is left at once, and reports it as kind's steps, in kind's order.
+    /// Says whether etcd had an earlier cluster's data.
     async fn assemble(
         &self,
         plan: &Plan,
         api: &Api,
         made: &Files,
+        launched: &Launched,
         first_node: impl Future<Output = Result<()>>,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let has_network = self.config.networking.default_cni;
         let authority = made.required_text(&format!("{}/ca.crt", plan.pki_directory))?;
-        let seeded = addons::seed(api, self.config, plan, &authority).shared();
+        let found_data = addons::seed(api, self.config, plan, &authority).shared();
+        let seeded = found_data.clone().map_ok(drop).shared();
         let install = |objects| seeded.clone().and_then(move |()| addons::install(api, objects));
-        let registered =
-            |node| seeded.clone().and_then(move |()| readiness::registered(api, node, has_network));
+        let grace = has_network.then(|| launched.grace());
+        let registered = |node: &NodePlan| {
+            let (seeded, boot, container) = (seeded.clone(), node.boot(), node.container.clone());
+            async move {
+                seeded.await?;
+                let (inside, reported) = (
+                    Running::new(self.engine, &container),
+                    readiness::registered(api, &boot, grace),
+                );
+                readiness::unless_refused(api, &inside, reported).await
+            }
+        };
         let join = |role| async move {
             let all_registered = try_join_all(plan.others_with(role).map(registered));
             tokio::try_join!(self.start_others(plan, role, made), all_registered).map(drop)
@@ -160,29 +198,16 @@ impl Creation<'_> {
             }
             Ok(())
         };
-        tokio::try_join!(show, work).map(drop)
-    }
-
-    async fn wait(&self, api: &Api, plan: &Plan, limit: Duration) -> Result<()> {
-        let (reporter, start) = (self.engine.reporter(), Instant::now());
-        let waiting = reporter.step(Step::Wait(limit), readiness::all_ready(api, plan));
-        match tokio::time::timeout(limit, waiting).await {
-            Ok(ready) => {
-                ready?;
-                reporter
-                    .send(Event::Note(format!(" • Ready after {}s 💚", start.elapsed().as_secs())));
-            }
-            Err(_) => reporter.warn(
-                "Timed out waiting for Ready",
-                "see what is missing with `kubectl get nodes,pods --all-namespaces`",
-            ),
-        }
-        Ok(())
+        tokio::try_join!(show, work)?;
+        found_data.await
     }
 }
 
 /// Gives `work` five minutes, or more on a machine whose nodes were slow to boot.
-async fn patiently(boot: Duration, work: impl Future<Output = Result<()>>) -> Result<()> {
+pub(super) async fn patiently<T>(
+    boot: Duration,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
     let limit = (boot * 60).clamp(Duration::from_secs(300), LONGEST_BRING_UP);
     let late = |_| Error::new(format!("the cluster did not come up in {} s", limit.as_secs()));
     tokio::time::timeout(limit, work).await.map_err(late)?

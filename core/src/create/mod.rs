@@ -3,16 +3,15 @@
 mod abandon;
 mod addons;
 mod containers;
+mod host_paths;
 mod join;
 mod kubernetes;
 mod nodes;
-mod readiness;
 mod registries;
 mod restore;
 mod site;
 
 use std::pin::pin;
-use std::time::Duration;
 
 use ring::rand::{SecureRandom, SystemRandom};
 use tokio::sync::Mutex;
@@ -22,8 +21,8 @@ use crate::cluster::Journal;
 use crate::config::Config;
 use crate::error::Context;
 use crate::kubeconfig::{Entry, Kubeconfigs};
-use crate::plan::addresses;
-use crate::{Cluster, Engine, Error, Result, Snapshot};
+use crate::plan::{addresses, mounts};
+use crate::{Cluster, Engine, Error, Readiness, Result, Snapshot};
 
 /// How a cluster is made, beyond its config.
 #[non_exhaustive]
@@ -32,16 +31,14 @@ pub struct CreateOptions {
     pub kubeconfigs: Kubeconfigs,
     /// Keep the containers if it fails.
     pub retain: bool,
-    /// Wait this long for the nodes and DNS. Running out is a warning.
-    pub wait: Option<Duration>,
     /// Go on whatever the checks of the machine find.
     pub skip_checks: bool,
 }
 
 impl CreateOptions {
-    /// Options that neither retain nor wait.
+    /// Options that neither retain nor skip a check.
     pub fn new(kubeconfigs: Kubeconfigs) -> Self {
-        Self { kubeconfigs, retain: false, wait: None, skip_checks: false }
+        Self { kubeconfigs, retain: false, skip_checks: false }
     }
 }
 
@@ -78,7 +75,7 @@ impl Engine {
         config: &Config,
         options: &CreateOptions,
         interrupted: impl Future<Output = ()>,
-    ) -> Result<()> {
+    ) -> Result<Readiness> {
         self.create(config, options, Origin::Nothing, interrupted).await
     }
 
@@ -88,7 +85,7 @@ impl Engine {
         options: &CreateOptions,
         origin: Origin<'_>,
         interrupted: impl Future<Output = ()>,
-    ) -> Result<()> {
+    ) -> Result<Readiness> {
         options.kubeconfigs.check_writable()?;
         let mut interrupted = pin!(interrupted);
         let turn = async {
@@ -102,10 +99,11 @@ impl Engine {
             () = &mut interrupted => return Err(Error::new("interrupted")),
         };
         let creation = Creation::new(self, config, options, origin, &journal)?;
-        let entry = creation.or_abandon(creation.run(), interrupted).await?;
+        let (entry, readiness) = creation.or_abandon(creation.run(), interrupted).await?;
         let merged = options.kubeconfigs.merge(&entry).await;
         journal.lock().await.end();
-        merged.context("the cluster is running, but `export kubeconfig` must be run for it")
+        merged.context("the cluster is running, but `export kubeconfig` must be run for it")?;
+        Ok(readiness)
     }
 }
 
@@ -140,13 +138,14 @@ impl<'a> Creation<'a> {
         Err(error)
     }
 
-    async fn run(&self) -> Result<Entry> {
+    async fn run(&self) -> Result<(Entry, Readiness)> {
         if let Origin::Snapshot(snapshot) = self.origin {
             return self.restore(snapshot).await;
         }
+        mounts::check(self.config)?;
         let launched = self.launch().await?;
         // Commands in one node start one after another, so the most urgent is asked for first.
-        let (entry, (), ()) = tokio::try_join!(
+        let (started, (), ()) = tokio::try_join!(
             self.start_kubernetes(&launched),
             self.check_from_node(&launched.host),
             self.start_registries(&launched),
@@ -154,7 +153,7 @@ impl<'a> Creation<'a> {
         for forward in &self.config.settings.ports {
             self.cluster().await?.publish(forward, None).await?;
         }
-        Ok(entry)
+        Ok(started)
     }
 
     async fn cluster(&self) -> Result<Cluster> {

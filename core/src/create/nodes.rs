@@ -7,20 +7,8 @@ use super::Creation;
 use crate::config::{NodeConfig, Role};
 use crate::error::Context;
 use crate::node::{BringUp, Files, NodeFile, Settings, Survey, archive};
-use crate::plan::{NodePlan, Plan};
+use crate::plan::{AUTHORITIES, NodePlan, Plan, SERVING_CERTIFICATE, SHARED_KEYS, mounts};
 use crate::{Error, Result, containerd, registry};
-
-/// What control planes have in common, below the directory of certificates.
-pub(super) const SHARED_KEYS: [&str; 8] = [
-    "ca.crt",
-    "ca.key",
-    "front-proxy-ca.crt",
-    "front-proxy-ca.key",
-    "etcd/ca.crt",
-    "etcd/ca.key",
-    "sa.pub",
-    "sa.key",
-];
 
 impl Creation<'_> {
     pub(super) fn inside(&self, node: &NodePlan) -> BringUp {
@@ -33,7 +21,7 @@ impl Creation<'_> {
         unpack.input(archive(&plan.load_balancer_files)?).run().await.map(drop)
     }
 
-    /// What containerd needs beyond the image: the user's patches, mirrors and authorities.
+    /// What containerd needs beyond the image: the user's config, patches, mirrors and authorities.
     pub(super) async fn runtime(
         &self,
         node: &NodeConfig,
@@ -42,17 +30,20 @@ impl Creation<'_> {
     ) -> Result<(Vec<NodeFile>, Settings)> {
         let (mut files, mut settings) = (Vec::new(), Settings::new());
         for (index, authority) in self.config.settings.ca_certificates.iter().enumerate() {
-            let path = format!("/usr/local/share/ca-certificates/rekind-{index}.crt");
-            files.push(NodeFile::plain(path, authority.clone()));
+            files.push(NodeFile::plain(format!("{AUTHORITIES}-{index}.crt"), authority.clone()));
             settings.insert("NEW_AUTHORITIES", "yes".into());
         }
+        let mounted = survey.mounted_containerd_config.as_deref();
+        let adopted =
+            mounted.map(|it| containerd::adopt(it, &survey.containerd_config)).transpose()?;
+        files.extend(adopted.clone().map(|text| NodeFile::secret(containerd::CONFIG_PATH, text)));
         let mut patches = self.config.containerd_patches.clone();
         patches.merge.extend(registry::containerd_patch(self.config, network)?);
         if patches != Default::default() {
             let banner = self.engine.command(&node.name, ["containerd", "--version"]).run().await?;
             let major = containerd_major(&String::from_utf8_lossy(&banner));
             let patched = containerd::patch(
-                &survey.containerd_config,
+                adopted.as_ref().unwrap_or(&survey.containerd_config),
                 major,
                 &patches,
                 self.engine.reporter(),
@@ -70,7 +61,11 @@ impl Creation<'_> {
         node: &NodePlan,
         credentials: Vec<NodeFile>,
     ) -> Result<()> {
-        let files = [&node.files[..], &credentials, &serving_certificate(&node.name)?].concat();
+        let mut files = [node.files.clone(), credentials].concat();
+        let config = self.config.nodes.iter().find(|it| it.name == node.container);
+        if config.and_then(|it| mounts::holding(it, SERVING_CERTIFICATE[0])).is_none() {
+            files.extend(serving_certificate(&node.name)?);
+        }
         self.inside(node).start(node.role, &node.settings, &files).await
     }
 
@@ -110,8 +105,8 @@ fn serving_certificate(node: &str) -> Result<[NodeFile; 2]> {
     let made =
         rcgen::generate_simple_self_signed([node.into()]).context("cannot make a certificate")?;
     Ok([
-        NodeFile::plain("/var/lib/kubelet/pki/kubelet.crt", made.cert.pem()),
-        NodeFile::secret("/var/lib/kubelet/pki/kubelet.key", made.signing_key.serialize_pem()),
+        NodeFile::plain(SERVING_CERTIFICATE[0], made.cert.pem()),
+        NodeFile::secret(SERVING_CERTIFICATE[1], made.signing_key.serialize_pem()),
     ])
 }
 

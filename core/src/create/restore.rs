@@ -12,7 +12,7 @@ use crate::doctor::Machine;
 use crate::kubeconfig::Entry;
 use crate::plan::addresses;
 use crate::snapshot::Inbox;
-use crate::{CreateOptions, Engine, Error, Result, Snapshot, Step, registry};
+use crate::{CreateOptions, Engine, Error, Readiness, Result, Snapshot, Step, registry};
 
 impl Engine {
     /// Makes the cluster of a snapshot again, under its name and at its addresses.
@@ -24,7 +24,7 @@ impl Engine {
         snapshot: &Snapshot,
         options: &CreateOptions,
         interrupted: impl Future<Output = ()>,
-    ) -> Result<()> {
+    ) -> Result<Readiness> {
         if snapshot.provider() != self.name() {
             return Err(Error::new(format!(
                 "the snapshot was made on {}, not on {}",
@@ -41,7 +41,7 @@ impl Engine {
 }
 
 impl Creation<'_> {
-    pub(super) async fn restore(&self, snapshot: &Snapshot) -> Result<Entry> {
+    pub(super) async fn restore(&self, snapshot: &Snapshot) -> Result<(Entry, Readiness)> {
         let launched = self.launch().await?;
         let cluster = self.cluster().await?;
         let registries = async {
@@ -62,13 +62,7 @@ impl Creation<'_> {
             }
             cluster.kubeconfig(false).await
         };
-        let ((), entry) = tokio::try_join!(cluster.revive(), others)?;
-        if let Some(limit) = self.options.wait
-            && !cluster.steward()?.await_ready(limit, "--all").await
-        {
-            self.engine.reporter().warn("Timed out waiting for Ready", "see `kubectl get nodes`");
-        }
-        Ok(entry)
+        tokio::try_join!(others, cluster.revive())
     }
 
     /// Certificates and etcd's members name the addresses, so no others will do.

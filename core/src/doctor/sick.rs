@@ -8,6 +8,7 @@ use serde_json::Value;
 use tokio::net::TcpStream;
 
 use super::{Finding, symptoms};
+use crate::api::ready_condition;
 use crate::cluster::{ADMIN_CONF, published_api};
 use crate::engine::last_lines;
 use crate::node::{Running, plain};
@@ -98,7 +99,7 @@ async fn endpoint(cluster: &Cluster) -> Finding {
     let Some(node) = cluster.endpoint().filter(|node| node.is_running()) else {
         return Finding::unknown("the container that publishes the API is not running");
     };
-    let address = match published_api(engine, node.name()).await {
+    let address = match published_api(engine, node).await {
         Ok(address) => address,
         Err(error) => return Finding::from_error(&error),
     };
@@ -130,11 +131,6 @@ fn of_kind<'a>(objects: &'a [Value], kind: &'a str) -> impl Iterator<Item = &'a 
 
 fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
-}
-
-fn ready_condition(object: &Value) -> &Value {
-    let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
-    conditions.find(|condition| condition["type"] == "Ready").unwrap_or(&Value::Null)
 }
 
 fn nodes(objects: &[Value]) -> Finding {

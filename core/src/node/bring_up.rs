@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{BOOT_SCRIPT, Files, NodeFile, Survey, archive, boot_files, script, unpack};
+use super::{
+    BOOT_SCRIPT, Files, NodeFile, Survey, archive, boot_files, keeper_files, script, unpack,
+};
 use crate::config::Role;
 use crate::engine::Command;
 use crate::{Engine, Result};
@@ -14,6 +16,8 @@ const DELIVERED: &str = "/kind/rekind/delivered";
 const FORMAT: &str = "1\n";
 /// The first file of a delivery. What is newer goes into a snapshot.
 const BORN: &str = "/kind/rekind/born";
+/// kubeadm's documents, where kind has them.
+pub(crate) const KUBEADM_CONF: &str = "/kind/kubeadm.conf";
 /// The cluster's config, with the nodes that it has now.
 pub(crate) const RECORD: &str = "/kind/rekind/cluster.json";
 /// The longest that any part of a bring-up may take, on the slowest machine. The script has it too.
@@ -32,13 +36,21 @@ pub(crate) fn awaiting_delivery(init: &[String]) -> Vec<String> {
         .collect()
 }
 
-/// A script that takes a snapshot's archive in place of a delivery.
+/// A script that takes a snapshot's archive in place of a delivery. Its arguments go to tar.
 pub(crate) fn restoring() -> String {
     format!(
-        "mkdir -p /kind/rekind && : >{BORN} && \
-         tar -C / -xpB --blocking-factor 512 --numeric-owner --xattrs --xattrs-include='*' && \
-         printf '{FORMAT}' >{DELIVERED}"
+        "mkdir -p /kind/rekind && : >{BORN} && exec tar -C / -xpB --blocking-factor 512 \
+         --numeric-owner --xattrs --xattrs-include='*' --anchored --no-wildcards \"$@\""
     )
+}
+
+/// The scripts, and then the file that lets the node boot.
+fn delivery() -> Vec<NodeFile> {
+    let last = [
+        NodeFile::program(SCRIPT, include_str!("scripts/bring-up")),
+        NodeFile::plain(DELIVERED, FORMAT),
+    ];
+    [boot_files(), keeper_files(), last.into()].concat()
 }
 
 /// The environment of the script.
@@ -65,9 +77,7 @@ impl BringUp {
             }
             Role::Worker => &["pause|kube-proxy"],
         };
-        let mut files = [vec![NodeFile::plain(BORN, "")], boot_files()].concat();
-        files.push(NodeFile::program(SCRIPT, include_str!("scripts/bring-up")));
-        files.push(NodeFile::plain(DELIVERED, FORMAT));
+        let files = [vec![NodeFile::plain(BORN, "")], delivery()].concat();
         // An image that is no node has an empty survey, which says more than the script's failure.
         let line = format!(
             r#"[ -e /kind/version ] || exec cat >/dev/null; tar -C / -x && exec {SCRIPT} survey "$@""#
@@ -75,6 +85,12 @@ impl BringUp {
         let words = ["/bin/sh", "-c", &line, "rekind"].into_iter().chain(images.iter().copied());
         let command = self.engine.command(&self.node, words).label("the boot script");
         Survey::read(&unpack(&command.input(archive(&files)?).run().await?)?)
+    }
+
+    /// Lets a node boot that has a snapshot's files. Its container is planned for today's scripts.
+    pub(crate) async fn release(&self) -> Result<()> {
+        let unpack = self.engine.command(&self.node, ["tar", "-C", "/", "-x"]);
+        unpack.input(archive(&delivery())?).run().await.map(drop)
     }
 
     /// Installs `files` and runs the node's components, until they all listen.
@@ -108,11 +124,6 @@ impl BringUp {
             return Ok(());
         }
         self.run(self.verb(&BTreeMap::new(), "finish", phases)).await.map(drop)
-    }
-
-    /// A command that joins its streams to a port, as soon as something listens there.
-    pub(crate) fn relay(&self, address: &str, port: u16) -> Command<'_> {
-        self.verb(&BTreeMap::new(), "relay", &[address.into(), port.to_string()])
     }
 
     /// The ends of the logs that explain most failures.

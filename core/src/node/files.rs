@@ -9,6 +9,9 @@ use crate::{Error, Result};
 /// Where the script that prepares a node at every start is.
 pub(crate) const BOOT_SCRIPT: &str = "/kind/rekind/boot";
 
+/// Below this are the mounts from the host that would be in the way at their own places.
+pub(crate) const HOST_FILES: &str = "/kind/rekind/host";
+
 /// tar reads whole records, and would wait for the rest of a short one.
 const RECORD_BYTES: usize = 10 * 1024;
 
@@ -53,6 +56,23 @@ pub(crate) fn boot_files() -> Vec<NodeFile> {
             format!("{units}/service.d/rekind-proxy.conf"),
             include_str!("scripts/proxy.conf"),
         ),
+    ]
+}
+
+/// What carries a node's memory over a shutdown. The script is last: it tells that all are there.
+pub(crate) fn keeper_files() -> Vec<NodeFile> {
+    // Not in /etc, of which a node that kind made may mount any part from the host.
+    let units = "/usr/local/lib/systemd/system";
+    vec![
+        NodeFile::plain(
+            format!("{units}/rekind-keep.service"),
+            include_str!("scripts/keep.service"),
+        ),
+        NodeFile::plain(
+            format!("{units}/kubelet.service.d/13-rekind-keep.conf"),
+            include_str!("scripts/keep.conf"),
+        ),
+        NodeFile::program("/kind/rekind/keep", include_str!("scripts/keep")),
     ]
 }
 

@@ -1,7 +1,5 @@
 //! The host's side of `scripts/members`.
 
-use std::time::Duration;
-
 use serde_json::Value;
 
 use super::script::run;
@@ -39,9 +37,15 @@ impl<'a> Member<'a> {
         run(self.command("rewire", &[]).input(archive(files)?), self.node).await.map(drop)
     }
 
-    /// Says whether they were Ready in time.
-    pub(crate) async fn await_ready(&self, limit: Duration, nodes: &str) -> bool {
-        self.ask("await_ready", &[&format!("{}ms", limit.as_millis()), nodes]).await.is_ok()
+    /// Installs `files`, and waits for the static pods among them to have started again.
+    pub(crate) async fn replace_pods(&self, files: &[NodeFile]) -> Result<()> {
+        run(self.command("replace_pods", &[]).input(archive(files)?), self.node).await.map(drop)
+    }
+
+    /// etcd's reply to HashKV, or null if the node has no member.
+    pub(crate) async fn etcd_hash(&self, revision: &str) -> Result<Value> {
+        let reply = run(self.command("etcd_hash", &[revision]), self.node).await;
+        Ok(serde_json::from_slice(&reply.context("etcd does not answer")?).unwrap_or_default())
     }
 
     /// Runs a verb that has nothing to say.

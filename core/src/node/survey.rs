@@ -2,13 +2,18 @@
 
 use std::net::IpAddr;
 
-use super::Files;
+use jiff::Timestamp;
+
+use super::{Files, HOST_FILES, entrypoint};
+use crate::containerd::CONFIG_PATH;
 use crate::{KubernetesVersion, Result};
 
 /// Facts about the image and the kernel, read in the node and not taken from the engine's word.
 #[derive(Debug, Clone)]
 pub(crate) struct Survey {
     pub version: KubernetesVersion,
+    /// By the node's own clock.
+    pub booted: Timestamp,
     pub addresses: Vec<IpAddr>,
     pub mtu: u32,
     /// Those of `cpu`, `memory` and `pids` that the node's cgroup lacks.
@@ -23,6 +28,10 @@ pub(crate) struct Survey {
     pub user_namespace: bool,
     pub cgroup_v1: bool,
     pub containerd_config: String,
+    /// The user's, which is to take the place of that.
+    pub mounted_containerd_config: Option<String>,
+    /// Whether the stock entrypoint, which is never run, has been changed.
+    pub has_patched_entrypoint: bool,
     pub cni_manifest: Option<String>,
     pub storage_manifest: Option<String>,
     /// What the boot script worked round: names and reasons.
@@ -41,6 +50,9 @@ impl Survey {
         };
         Ok(Self {
             version: version.trim().parse()?,
+            booted: values("booted")
+                .find_map(|it| Timestamp::from_second(it.parse().ok()?).ok())
+                .unwrap_or_default(),
             addresses: values("address").filter_map(|address| address.parse().ok()).collect(),
             mtu: values("mtu").find_map(|mtu| mtu.parse().ok()).unwrap_or(1500),
             missing_controllers: values("missing-controller").cloned().collect(),
@@ -50,9 +62,9 @@ impl Survey {
             oom_score_adj: values("oom-score-adj").find_map(|score| score.parse().ok()),
             user_namespace: values("user-namespace").next().is_some(),
             cgroup_v1: values("cgroup-v1").next().is_some(),
-            containerd_config: files
-                .required_text("/etc/containerd/config.toml")
-                .map_err(not_a_node)?,
+            containerd_config: files.required_text(CONFIG_PATH).map_err(not_a_node)?,
+            mounted_containerd_config: files.text(&format!("{HOST_FILES}{CONFIG_PATH}")),
+            has_patched_entrypoint: values("entrypoint").any(|sum| !entrypoint::is_stock(sum)),
             cni_manifest: files.text("/kind/manifests/default-cni.yaml"),
             storage_manifest: files.text("/kind/manifests/default-storage.yaml"),
             quirks: pairs(&files.text("/run/rekind/quirks").unwrap_or_default()),
@@ -88,6 +100,17 @@ mod tests {
         assert_eq!((survey.version.minor(), survey.mtu, survey.addresses.len()), (34, 1400, 2));
         assert_eq!(survey.missing_controllers, ["cpu"]);
         assert!(survey.user_namespace && !survey.cgroup_v1);
+    }
+
+    #[test]
+    fn only_an_entrypoint_that_kind_never_had_is_patched() {
+        let is_patched = |facts| {
+            let files =
+                [("/kind/version", "v1.34.3"), ("/run/rekind/facts", facts), (CONFIG_PATH, "")];
+            survey(&files).unwrap().has_patched_entrypoint
+        };
+        assert!(!is_patched("") && !is_patched("entrypoint d9fce9a15f585727  -"));
+        assert!(is_patched("entrypoint 0123456789abcdef  -"));
     }
 
     #[test]

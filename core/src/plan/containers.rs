@@ -1,14 +1,14 @@
 //! What each of a cluster's containers should be.
 
 use std::collections::BTreeMap;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use ipnet::IpNet;
 use rekind_plugin_api::message::{
     Attachment, ContainerSpec, EngineInfo, Image, Port, Protocol, Volume,
 };
 
-use super::{API_PORT, addresses, load_balancer, proxy};
+use super::{API_PORT, Forecast, addresses, load_balancer, mounts, proxy};
 use crate::cluster::labels;
 use crate::config::{Config, HostPort, IpFamily, NodeConfig, PortMapping, Role, components};
 use crate::node::awaiting_delivery;
@@ -37,18 +37,24 @@ pub(crate) fn load_balancer_image(config: &Config) -> Option<&str> {
 
 /// The config's nodes in order, and then the load balancer if `places` has a place for it too.
 ///
-/// `host_port` turns a mapping into the port to ask the engine for.
+/// `host_port` turns a container's mapping into the port to ask the engine for.
 pub(crate) fn specs(
     config: &Config,
     site: &Site,
     places: Vec<Attachment>,
-    mut host_port: impl FnMut(&PortMapping) -> Result<u16>,
+    mut host_port: impl FnMut(&str, &PortMapping) -> Result<u16>,
     reporter: &Reporter,
 ) -> Result<Vec<ContainerSpec>> {
     let common = common(config, site, reporter);
     let mut parts = Vec::new();
     for node in &config.nodes {
-        parts.push((node_spec(node, site, common.clone())?, node_ports(config, node)));
+        let (mut spec, forecast) =
+            (node_spec(node, site, common.clone())?, Forecast::of(config, node));
+        mounts::put_aside(&mut spec, config, &forecast);
+        if forecast.name != node.name {
+            spec.labels.insert(labels::NODE_NAME.into(), forecast.name);
+        }
+        parts.push((spec, node_ports(config, node)));
     }
     if let Some((name, image)) = config.load_balancer_name().zip(load_balancer_image(config)) {
         let mut spec = ContainerSpec { name, image: site.image(image)?.0.clone(), ..common };
@@ -63,10 +69,17 @@ pub(crate) fn specs(
         for mapping in mappings {
             spec.ports.push(Port {
                 host_address: Some(mapping.listen_address),
-                host_port: host_port(&mapping)?,
+                host_port: host_port(&spec.name, &mapping)?,
                 container_port: mapping.container_port,
                 protocol: mapping.protocol,
             });
+        }
+        // The API's own mapping is the last.
+        if let Some(Port { host_address: Some(address), host_port, .. }) =
+            spec.ports.iter().rfind(|port| port.container_port == API_PORT)
+        {
+            spec.labels
+                .insert(labels::API.into(), SocketAddr::new(*address, *host_port).to_string());
         }
         specs.push(spec);
     }

@@ -5,8 +5,11 @@
 
 pub(crate) mod addresses;
 pub(crate) mod containers;
+mod forecast;
 pub(crate) mod load_balancer;
+mod lone;
 mod manifests;
+pub(crate) mod mounts;
 mod node;
 mod pod_network;
 pub(crate) mod proxy;
@@ -18,8 +21,11 @@ use std::net::IpAddr;
 
 use serde_json::Value;
 
-pub(crate) use self::node::{NodePlan, pki_directory};
+pub(crate) use self::forecast::Forecast;
+pub(crate) use self::lone::LoneFlags;
+pub(crate) use self::node::{NodePlan, api_redirection, pki_directory};
 pub(crate) use self::pod_network::SUBNETS;
+pub(crate) use self::registration::{kubernetes_name, opening_to_pods};
 pub(crate) use self::wiring::Wiring;
 use crate::config::{Config, IpFamily, NodeConfig, Role};
 use crate::kubeadm::{self, Documents, NodeFacts};
@@ -28,6 +34,22 @@ use crate::{Error, Result};
 
 /// The port of the API, on the nodes' network.
 pub(crate) const API_PORT: u16 = 6443;
+/// What control planes have in common, below the directory of certificates.
+pub(crate) const SHARED_KEYS: [&str; 8] = [
+    "ca.crt",
+    "ca.key",
+    "front-proxy-ca.crt",
+    "front-proxy-ca.key",
+    "etcd/ca.crt",
+    "etcd/ca.key",
+    "sa.pub",
+    "sa.key",
+];
+/// The kubelet's own certificate, and its key.
+pub(crate) const SERVING_CERTIFICATE: [&str; 2] =
+    ["/var/lib/kubelet/pki/kubelet.crt", "/var/lib/kubelet/pki/kubelet.key"];
+/// How the files start that hold the user's CA certificates.
+pub(crate) const AUTHORITIES: &str = "/usr/local/share/ca-certificates/rekind";
 
 /// What is known once the containers run.
 pub(crate) struct Facts<'a> {
@@ -84,15 +106,27 @@ impl Plan {
         let network = pod_network::PodNetwork::new(config, &members, facts)?;
         let plan = |index| NodePlan::new(config, &members, index, &network);
         let Member { documents, survey, .. } = &members[0];
-        Ok(Self {
+        let plan = Self {
             first: plan(0)?,
             others: (1..members.len()).map(plan).collect::<Result<_>>()?,
-            pki_directory: node::pki_directory(documents).into(),
+            pki_directory: pki_directory(&documents.cluster).into(),
             late_phases: node::late_phases(documents),
             cni_objects: manifests::cni(config, survey)?,
             storage_objects: manifests::storage(survey)?,
             load_balancer_files: load_balancer::files(config, &members, facts.fixed_addresses),
-        })
+        };
+        plan.check_names().map(|()| plan)
+    }
+
+    /// A patch of the whole cluster gives every node that joins the same name.
+    fn check_names(&self) -> Result<()> {
+        let mut containers = std::collections::BTreeMap::new();
+        for NodePlan { name, container, .. } in self.nodes() {
+            if let Some(other) = containers.insert(name, container) {
+                return Err(name_taken(name, container, other));
+            }
+        }
+        Ok(())
     }
 
     pub(crate) fn nodes(&self) -> impl Iterator<Item = &NodePlan> {
@@ -130,6 +164,11 @@ impl<'a> Member<'a> {
     fn is_control_plane(&self) -> bool {
         self.config.role == Role::ControlPlane
     }
+}
+
+pub(crate) fn name_taken(name: &str, container: &str, other: &str) -> Error {
+    Error::new(format!("a patch names {container} {name:?}, which is the name of {other}"))
+        .with_hint("put a patch that names a node under that node's own kubeadmConfigPatches")
 }
 
 /// kubeadm's documents with the patches of `node`, for the machine that `survey` describes.

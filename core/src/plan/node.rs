@@ -6,15 +6,17 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::pod_network::PodNetwork;
 use super::registration::Registration;
-use super::tuning::{self, child};
-use super::{API_PORT, Member};
+use super::{API_PORT, Member, kubernetes_name, tuning};
 use crate::config::{Config, Role};
+use crate::json::{Json, child};
 use crate::kubeadm::{Documents, args};
-use crate::node::{NodeFile, RECORD, Settings};
+use crate::node::{KUBEADM_CONF, NodeFile, RECORD, Settings};
+use crate::readiness::Boot;
 use crate::{Result, yaml};
 
 const ETCD_PEER_PORT: u16 = 2380;
@@ -24,6 +26,7 @@ pub(crate) struct NodePlan {
     /// Its name in Kubernetes, which a patch can change.
     pub name: String,
     pub role: Role,
+    booted: Timestamp,
     pub files: Vec<NodeFile>,
     /// The environment of `scripts/bring-up`.
     pub settings: Settings,
@@ -50,10 +53,11 @@ impl NodePlan {
             pod_subnets: network.subnets_of(index),
             marked: member.is_control_plane() && (index > 0 || !skipped.has("mark-control-plane")),
             alone: members.len() == 1,
+            has_workers: config.has_workers(),
         };
 
         let mut files = network.files(members, index)?;
-        files.push(NodeFile::secret("/kind/kubeadm.conf", member.documents.to_yaml()?));
+        files.push(NodeFile::secret(KUBEADM_CONF, member.documents.to_yaml()?));
         files.push(NodeFile::secret(
             "/kind/rekind/bring-up.conf",
             bring_up_config(config, members, member, &init)?,
@@ -64,7 +68,9 @@ impl NodePlan {
             Role::ControlPlane => local_api(member, &init),
             Role::Worker => (config.endpoint_name(), API_PORT),
         };
+        files.extend(api_redirection(api.1, &member.addresses));
         let settings = BTreeMap::from([
+            ("PKI", pki_directory(&member.documents.cluster).into()),
             ("API_ADDRESS", api.0.clone()),
             ("API_PORT", api.1.to_string()),
             ("PHASES", skipped.early_phases().join(" ")),
@@ -72,22 +78,35 @@ impl NodePlan {
         ]);
         Ok(Self {
             container: member.config.name.clone(),
-            name: registration.name().into(),
+            name: registration.name(),
             role: member.config.role,
+            booted: member.survey.booted,
             object: registration.object(),
             files,
             settings,
             api,
         })
     }
+
+    pub(crate) fn boot(&self) -> Boot {
+        Boot { node: self.name.clone(), time: self.booted }
+    }
 }
 
 /// The node's InitConfiguration. For a node that kind would join, it says what Join's does.
 fn init_document(member: &Member, index: usize) -> Value {
-    let Documents { init, join, .. } = &member.documents;
-    if index == 0 {
-        return init.clone();
+    let mut document =
+        if index == 0 { member.documents.init.clone() } else { as_init(&member.documents) };
+    // kubeadm gives the kubelet its certificate under this name, whatever the kubelet calls itself.
+    let options = child(&mut document, "nodeRegistration");
+    let name = kubernetes_name(options, member.config);
+    if name != member.config.name {
+        *child(options, "name") = name.into();
     }
+    document
+}
+
+fn as_init(Documents { init, join, .. }: &Documents) -> Value {
     let endpoint = &join["controlPlane"]["localAPIEndpoint"];
     let mut document = json!({
         "apiVersion": init["apiVersion"],
@@ -117,7 +136,7 @@ fn bring_up_config(
     if !member.is_control_plane() {
         // Where kubeadm finds an authority without its key, it demands a control plane's certificates.
         *child(&mut cluster, "certificatesDir") = "/kind/rekind/no-certificates".into();
-        let authority = format!("{}/ca.crt", pki_directory(&member.documents));
+        let authority = format!("{}/ca.crt", pki_directory(&member.documents.cluster));
         let x509 = child(child(&mut kubelet, "authentication"), "x509");
         tuning::set_default(x509, "clientCAFile", authority.into());
     }
@@ -142,10 +161,9 @@ fn etcd_peer((index, member): (usize, &Member)) -> Option<String> {
 
 fn local_api(member: &Member, init: &Value) -> (String, u16) {
     let endpoint = &init["localAPIEndpoint"];
-    let port = endpoint["bindPort"].as_u64().and_then(|port| port.try_into().ok());
     (
         endpoint["advertiseAddress"].as_str().unwrap_or(&member.config.name).into(),
-        port.unwrap_or(API_PORT),
+        endpoint["bindPort"].port().unwrap_or(API_PORT),
     )
 }
 
@@ -176,11 +194,15 @@ fn component_addresses(member: &Member, init: &Value, skipped: &Skipped) -> Vec<
     listeners.filter(|listener| !listener.ends_with("/0")).collect()
 }
 
-pub(crate) fn pki_directory(documents: &Documents) -> &str {
-    documents.cluster["certificatesDir"]
-        .as_str()
-        .unwrap_or("/etc/kubernetes/pki")
-        .trim_end_matches('/')
+/// For `scripts/network`, if a patch has the API server on another port than everyone comes to.
+pub(crate) fn api_redirection(port: u16, addresses: &[IpAddr]) -> Option<NodeFile> {
+    let tool = |address: &IpAddr| if address.is_ipv4() { "iptables" } else { "ip6tables" };
+    let lines = addresses.iter().map(|address| format!("{} {port}\n", tool(address)));
+    (port != API_PORT).then(|| NodeFile::plain("/kind/rekind/api-port", String::from_iter(lines)))
+}
+
+pub(crate) fn pki_directory(cluster: &Value) -> &str {
+    cluster["certificatesDir"].as_str().unwrap_or("/etc/kubernetes/pki").trim_end_matches('/')
 }
 
 pub(super) fn late_phases(documents: &Documents) -> Vec<String> {

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::{API_PORT, Facts, Member, of_family};
 use crate::config::{Config, ProxyMode};
 use crate::error::Context;
+use crate::json::Json;
 use crate::kubeadm::args;
 use crate::node::{CNI_TEMPLATE, NodeFile};
 use crate::{Error, Result};
@@ -96,7 +97,8 @@ fn early_api(first: &Member, services: &[IpNet]) -> Option<String> {
     let subnet = services.first()?;
     let service = subnet.hosts().find(|address| *address != subnet.network())?;
     let server = first.addresses.iter().find(|address| address.is_ipv4() == service.is_ipv4())?;
-    Some(format!("api {service} {}\n", SocketAddr::new(*server, API_PORT)))
+    let port = first.documents.init["localAPIEndpoint"]["bindPort"].port().unwrap_or(API_PORT);
+    Some(format!("api {service} {}\n", SocketAddr::new(*server, port)))
 }
 
 fn controller_flag<'a>(cluster: &'a Value, name: &str) -> Option<&'a str> {

@@ -7,6 +7,8 @@ use ipnet::IpNet;
 use serde_json::{Map, Value, json};
 
 use super::Member;
+use crate::config::NodeConfig;
+use crate::json::Json;
 use crate::kubeadm::{self, args};
 
 const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
@@ -20,14 +22,38 @@ pub(super) struct Registration<'a> {
     pub pod_subnets: &'a [IpNet],
     /// Whether it is marked as a control plane.
     pub marked: bool,
-    /// The only node must run workloads too.
+    /// The only node runs workloads, whatever a patch says.
     pub alone: bool,
+    /// With none, the control planes must run workloads.
+    pub has_workers: bool,
+}
+
+/// A node's name in Kubernetes, by kubeadm's `nodeRegistration`. The kubelet lowers its case.
+pub(crate) fn kubernetes_name(options: &Value, node: &NodeConfig) -> String {
+    let flag = args::get(options, "kubeletExtraArgs", "hostname-override").unwrap_or_default();
+    let patched = [flag, options["name"].text()].into_iter().find(|name| !name.is_empty());
+    patched.unwrap_or(&node.name).trim().to_lowercase()
+}
+
+/// The patch that lets workloads onto a Node, if it is kept for the control plane.
+pub(crate) fn opening_to_pods(node: &Value) -> Option<Value> {
+    let all = node["spec"]["taints"].items();
+    let taints: Vec<_> = all.iter().filter(|taint| !dedicates(taint)).collect();
+    let metadata = json!({
+        "resourceVersion": node["metadata"]["resourceVersion"],
+        "labels": { NO_LOAD_BALANCERS: null },
+    });
+    (taints.len() < all.len())
+        .then(|| json!({ "metadata": metadata, "spec": { "taints": taints } }))
+}
+
+fn dedicates(taint: &Value) -> bool {
+    taint["key"] == CONTROL_PLANE || taint["key"] == MASTER
 }
 
 impl Registration<'_> {
-    pub(super) fn name(&self) -> &str {
-        let patched = self.flag("hostname-override").or(self.options["name"].as_str());
-        patched.unwrap_or(&self.member.config.name)
+    pub(super) fn name(&self) -> String {
+        kubernetes_name(self.options, self.member.config)
     }
 
     pub(super) fn object(&self) -> Value {
@@ -71,7 +97,7 @@ impl Registration<'_> {
         let marks = [
             (CONTROL_PLANE, true),
             (MASTER, self.member.survey.version.minor() < 24),
-            (NO_LOAD_BALANCERS, !self.alone),
+            (NO_LOAD_BALANCERS, self.has_workers),
         ];
         labels.extend(
             marks
@@ -87,14 +113,12 @@ impl Registration<'_> {
         let mut taints =
             match (self.options["taints"].as_array(), self.member.survey.version.minor()) {
                 (Some(patched), _) => patched.clone(),
-                (None, _) if !self.marked => Vec::new(),
+                (None, _) if !self.marked || !self.has_workers => Vec::new(),
                 (None, ..24) => vec![no_schedule(MASTER)],
                 (None, 24) => vec![no_schedule(MASTER), no_schedule(CONTROL_PLANE)],
                 (None, _) => vec![no_schedule(CONTROL_PLANE)],
             };
-        taints.retain(|taint| {
-            !self.alone || (taint["key"] != CONTROL_PLANE && taint["key"] != MASTER)
-        });
+        taints.retain(|taint| !self.alone || !dedicates(taint));
 
         let configured = self.member.documents.kubelet["registerWithTaints"].as_array();
         match self.flag("register-with-taints") {

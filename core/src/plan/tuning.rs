@@ -3,7 +3,9 @@
 
 use serde_json::{Value, json};
 
+use super::LoneFlags;
 use crate::config::{Config, Resources};
+use crate::json::child;
 use crate::kubeadm::{Api, Documents, args};
 use crate::node::Survey;
 
@@ -64,9 +66,7 @@ pub(super) fn tune(documents: &mut Documents, config: &Config, token: &str) {
     flag("controllerManager", "kube-api-qps", "200");
     flag("controllerManager", "kube-api-burst", "400");
     if config.load_balancer_name().is_none() {
-        flag("controllerManager", "leader-elect", "false");
-        flag("scheduler", "leader-elect", "false");
-        hasten_election(&mut documents.cluster, api);
+        LoneFlags::beside(&documents.cluster).add_to(&mut documents.cluster, api);
     }
     // No earlier format can set a component's environment.
     if api == Api::V1beta4 {
@@ -79,19 +79,6 @@ pub(super) fn tune(documents: &mut Documents, config: &Config, token: &str) {
     ];
     for shared in tokens.into_iter().flatten().filter(|value| **value == KIND_TOKEN) {
         *shared = token.into();
-    }
-}
-
-/// Even a lone etcd member waits out an election. The two flags must agree, so it is both or none.
-fn hasten_election(cluster: &mut Value, api: Api) {
-    let flags = [("heartbeat-interval", "50"), ("election-timeout", "250")];
-    let etcd = &cluster["etcd"];
-    let patched =
-        flags.iter().any(|(name, _)| args::get(&etcd["local"], "extraArgs", name).is_some());
-    if !patched && etcd["external"].is_null() {
-        for (name, value) in flags {
-            set_flag(child(cluster, "etcd"), api, "local", name, value);
-        }
     }
 }
 
@@ -122,14 +109,6 @@ pub(super) fn quick_keys(cluster: &mut Value, api: Api) {
 
 fn set_flag(cluster: &mut Value, api: Api, component: &str, name: &str, value: &str) {
     args::set_default(child(cluster, component), api, "extraArgs", name, value);
-}
-
-/// The field of that name. A patch can have put anything here, so what is no map becomes one.
-pub(super) fn child<'a>(parent: &'a mut Value, key: &str) -> &'a mut Value {
-    if !parent.is_object() {
-        *parent = json!({});
-    }
-    &mut parent[key]
 }
 
 fn set(parent: &mut Value, key: &str, value: Value) {

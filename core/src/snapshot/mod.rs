@@ -1,5 +1,6 @@
 //! Snapshots: a private directory each, with a manifest and an archive for each container.
 
+mod contents;
 mod inbox;
 mod save;
 mod transfer;
@@ -11,6 +12,7 @@ use std::path::{Path, PathBuf};
 
 use ipnet::Ipv4Net;
 use jiff::Timestamp;
+use rekind_plugin_api::message::Port;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -49,9 +51,12 @@ struct Manifest {
     forwards: Vec<(String, String)>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 struct Saved {
     addresses: Vec<IpAddr>,
+    /// Those that it published.
+    #[serde(default)]
+    ports: Vec<Port>,
     bytes: u64,
     crc32: u32,
 }
@@ -239,6 +244,10 @@ impl Snapshot {
 
     pub(crate) fn addresses_of(&self, container: &str) -> &[IpAddr] {
         self.manifest.containers.get(container).map_or(&[], |saved| &saved.addresses)
+    }
+
+    pub(crate) fn ports_of(&self, container: &str) -> &[Port] {
+        self.manifest.containers.get(container).map_or(&[], |saved| &saved.ports)
     }
 
     pub(crate) fn forwards(&self) -> impl Iterator<Item = (Forward, &str)> {

@@ -2,18 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use futures_util::future::join_all;
 use ipnet::IpNet;
 use jiff::Timestamp;
+use tokio::sync::Barrier;
 
+use super::contents::whole_directories;
 use super::{MANIFEST, Manifest, Saved, directory, root, transfer};
-use crate::plan::{addresses, load_balancer};
+use crate::plan::{Forecast, addresses, load_balancer};
 use crate::{Cluster, Error, Forward, NodeRole, Result, Step, host, registry};
 
-const SAVE_NODE: &str = include_str!("../node/scripts/save");
 const PARTIAL: &str = ".partial-";
 const LOCK: &str = "lock";
 
@@ -39,11 +39,12 @@ impl Cluster {
                 .with_hint(transfer::ROOM)
         };
         let (partial, lock) = partial_directory(&root).map_err(unwritable)?;
+        let stopped = Barrier::new(sources.len());
         let save = async {
-            let saved = sources.into_iter().map(async |(name, addresses, command)| {
+            let saved = sources.into_iter().map(async |(name, place, command)| {
                 let (bytes, crc32) =
-                    transfer::save(self.engine(), &name, command, partial.path()).await?;
-                Ok((name, Saved { addresses, bytes, crc32 }))
+                    transfer::save(self.engine(), &name, command, &stopped, partial.path()).await?;
+                Ok((name, Saved { bytes, crc32, ..place }))
             });
             join_all(saved).await.into_iter().collect()
         };
@@ -64,10 +65,8 @@ impl Cluster {
         finish().map_err(unwritable).map(|()| target)
     }
 
-    /// The manifest so far, and each container with its addresses and the command that saves it.
-    async fn describe_for_snapshot(
-        &self,
-    ) -> Result<(Manifest, Vec<(String, Vec<IpAddr>, Vec<&str>)>)> {
+    /// The manifest so far, and each container with its place and the command that saves it.
+    async fn describe_for_snapshot(&self) -> Result<(Manifest, Vec<(String, Saved, Vec<String>)>)> {
         let engine = self.engine();
         let (config, network, companions, summary) = tokio::try_join!(
             self.record(),
@@ -77,13 +76,18 @@ impl Cluster {
         )?;
         let mut sources = Vec::new();
         for node in self.nodes() {
-            let command = match node.role() {
-                NodeRole::LoadBalancer => load_balancer::SAVE.into(),
-                _ if config.nodes.iter().all(|recorded| recorded.name != node.name()) => {
+            let recorded = config.nodes.iter().find(|recorded| recorded.name == node.name());
+            let command = match (node.role(), recorded) {
+                (NodeRole::LoadBalancer, _) => transfer::saving_other(&load_balancer::SAVE),
+                (_, Some(recorded)) if Forecast::of(&config, recorded).has_external_etcd => {
+                    return Err(Error::new("the cluster's objects are in an external etcd, which a snapshot would lack")
+                        .with_hint("save that with `etcdctl snapshot save`"));
+                }
+                (_, Some(recorded)) => transfer::saving_node(whole_directories(&config, recorded)),
+                (_, None) => {
                     return Err(Error::new(format!("{} never finished joining", node.name()))
                         .with_hint(format!("run `rekind delete node {}`", node.name())));
                 }
-                _ => vec!["/bin/bash", "-c", SAVE_NODE],
             };
             if node.addresses().is_empty() {
                 return Err(Error::new(format!(
@@ -94,14 +98,13 @@ impl Cluster {
                     "delete the clusters on network {network:?}, and make this one anew"
                 )));
             }
-            sources.push((node.name().to_owned(), node.addresses(), command));
+            let ports = engine.inspect(node.name()).await?.ports;
+            let place = Saved { addresses: node.addresses(), ports, ..Saved::default() };
+            sources.push((node.name().to_owned(), place, command));
         }
         if config.settings.registry_port.is_some() {
-            sources.push((
-                registry::name(&config),
-                Vec::new(),
-                vec!["tar", "-c", registry::STORAGE],
-            ));
+            let command = transfer::saving_other(&["tar", "-c", registry::STORAGE]);
+            sources.push((registry::name(&config), Saved::default(), command));
         }
         let mut images = BTreeMap::new();
         for node in self.kubernetes_nodes() {

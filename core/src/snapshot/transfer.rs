@@ -7,15 +7,19 @@ use std::time::Duration;
 
 use flate2::CrcWriter;
 use futures_util::future::try_join_all;
+use rekind_plugin_api::message::ContainerSpec;
 use rekind_plugin_api::pipe;
+use tokio::sync::Barrier;
 use tokio::task::spawn_blocking;
 
+use super::contents::exclusions;
 use super::{Snapshot, damaged, inbox};
 use crate::engine::last_lines;
 use crate::error::Context;
-use crate::node::restoring;
+use crate::node::{BringUp, restoring};
 use crate::{Engine, Error, Result};
 
+const SCRIPT: &str = include_str!("../node/scripts/snapshot");
 pub(super) const ROOM: &str = "make room there, or set XDG_DATA_HOME to another place";
 const ENGINES_ROOM: &str = "check that the engine's disk has room";
 /// A status that tar never has.
@@ -47,17 +51,41 @@ async fn copy(
     spawn_blocking(copy).await?
 }
 
+fn node_command(verb: &str) -> impl Iterator<Item = String> {
+    ["/bin/bash", "-c", SCRIPT, "rekind", verb].map(String::from).into_iter()
+}
+
+pub(super) fn saving_node(whole_directories: Vec<String>) -> Vec<String> {
+    node_command("save").chain(whole_directories).collect()
+}
+
+/// For a container that need not be stopped, but is read only once the nodes are.
+pub(super) fn saving_other(command: &[&str]) -> Vec<String> {
+    let gate = ["/bin/sh", "-c", r#"echo && read -r _ && exec "$@""#, "rekind"];
+    gate.iter().chain(command).map(ToString::to_string).collect()
+}
+
+/// `command` prints a line end when its container has stopped, and an archive when it gets one.
+/// Nodes that were saved at different moments would disagree, so it gets it when all have `stopped`.
 pub(super) async fn save(
     engine: &Engine,
     container: &str,
-    command: Vec<&str>,
+    command: Vec<String>,
+    stopped: &Barrier,
     directory: &Path,
 ) -> Result<(u64, u32)> {
-    let (path, (reader, writer)) = (archive(directory, container), pipe()?);
-    let write = async { copy(reader.0, private_file(&path)?).await };
-    let save =
-        engine.command(container, command).label("saving files").output_to(writer).limit(LIMIT);
-    let (written, saved) = tokio::join!(write, save.run());
+    let (path, (mut reader, writer), (gate, mut opener)) =
+        (archive(directory, container), pipe()?, pipe()?);
+    let write = async {
+        let reader = spawn_blocking(move || reader.0.read(&mut [0]).map(|_| reader)).await;
+        stopped.wait().await;
+        // If the command has ended, its status says why.
+        let _ = opener.0.write_all(b"\n");
+        drop(opener);
+        copy(reader??.0, private_file(&path)?).await
+    };
+    let save = engine.command(container, command).label("saving files").limit(LIMIT);
+    let (written, saved) = tokio::join!(write, save.input_from(gate).output_to(writer).run());
     let written = written.context(format!("cannot write {}", path.display()));
     written.map_err(|error| error.with_hint(ROOM)).and_then(|written| saved.map(|_| written))
 }
@@ -79,30 +107,50 @@ impl Snapshot {
     }
 
     /// Gives a node its files, and so lets it boot.
-    pub(crate) async fn restore_node(&self, engine: &Engine, node: &str) -> Result<()> {
-        let (script, linked) = (restoring(), format!("{}/{node}.tar", inbox::IN_NODE));
-        let direct = format!(r#"[ -r "$0" ] || exit {NOT_LINKED}; exec <"$0"; {script}"#);
-        let direct = engine.command(node, ["/bin/sh", "-c", &direct, &linked]).limit(LIMIT);
-        match direct.label("restoring files").finish().await? {
-            done if done.code == 0 => Ok(()),
-            done if done.code == NOT_LINKED => self.stream(engine, node, &script).await,
-            done => Err(Error::new(format!("cannot restore the files of {node}"))
-                .with_evidence("Command Output", last_lines(&done.errors, 10))
-                .with_hint(ENGINES_ROOM)),
+    pub(crate) async fn restore_node(&self, engine: &Engine, spec: &ContainerSpec) -> Result<()> {
+        let node = &*spec.name;
+        if let Some(listing) = self.listing(node)? {
+            let prune = engine.command(node, node_command("prune")).label("deleting files");
+            prune.input(listing).run().await?;
         }
+        let linked = format!("{}/{node}.tar", inbox::IN_NODE);
+        let unpack = |script| {
+            ["/bin/sh".into(), "-c".into(), script, linked.clone()]
+                .into_iter()
+                .chain(exclusions(spec))
+        };
+        let direct = format!(r#"[ -r "$0" ] || exit {NOT_LINKED}; exec <"$0"; {}"#, restoring());
+        let direct = engine.command(node, unpack(direct)).label("restoring files").limit(LIMIT);
+        match direct.finish().await? {
+            done if done.code == 0 => {}
+            done if done.code == NOT_LINKED => {
+                self.stream(engine, node, unpack(restoring())).await?
+            }
+            done => {
+                return Err(Error::new(format!("cannot restore the files of {node}"))
+                    .with_evidence("Command Output", last_lines(&done.errors, 10))
+                    .with_hint(ENGINES_ROOM));
+            }
+        }
+        BringUp::new(engine, node).release().await
     }
 
     /// Gives the load balancer or the registry its files.
     pub(crate) async fn restore_other(&self, engine: &Engine, container: &str) -> Result<()> {
-        self.stream(engine, container, "exec tar -C / -x").await
+        self.stream(engine, container, ["tar", "-C", "/", "-x"]).await
     }
 
-    async fn stream(&self, engine: &Engine, container: &str, script: &str) -> Result<()> {
+    async fn stream(
+        &self,
+        engine: &Engine,
+        container: &str,
+        command: impl IntoIterator<Item: Into<String>>,
+    ) -> Result<()> {
         let (reader, writer) = pipe()?;
         let mut file = File::open(archive(&self.directory, container))?;
         // tar may end before the padding does. Its status says whether all is there.
         spawn_blocking(move || io::copy(&mut file, &mut { writer.0 }));
-        let unpack = engine.command(container, ["/bin/sh", "-c", script]).input_from(reader);
+        let unpack = engine.command(container, command).input_from(reader);
         let unpacked = unpack.label("restoring files").limit(LIMIT).run().await;
         unpacked.map(drop).map_err(|error| error.with_hint(ENGINES_ROOM))
     }

@@ -1,12 +1,10 @@
-use std::time::Duration;
-
 use clap::Args;
 use rekind_core::config::{Config, Overrides};
 use rekind_core::{CreateOptions, Engine, Error, Result, Snapshot};
 use tracing::Instrument;
 
 use crate::app::App;
-use crate::args::{AutostartFlag, ConfigFlags, KubeconfigFlag, duration, flag_or_variable};
+use crate::args::{AutostartFlag, ConfigFlags, KubeconfigFlag, WaitFlag, flag_or_variable};
 use crate::background::ensure_cloud_provider;
 
 #[derive(Args)]
@@ -75,9 +73,8 @@ pub(super) struct MakingFlags {
     #[arg(long)]
     retain: bool,
 
-    /// Wait at most this long for the nodes and DNS to be ready, such as 90s or 5m
-    #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = duration::parse)]
-    wait: Duration,
+    #[command(flatten)]
+    pub wait: WaitFlag,
 
     /// Go on even if a check of the machine says that the cluster cannot run
     #[arg(long)]
@@ -89,7 +86,6 @@ impl MakingFlags {
         let mut options = CreateOptions::new(self.kubeconfig.locate()?);
         options.retain = self.retain;
         options.skip_checks = self.skip_checks;
-        options.wait = Some(self.wait).filter(|wait| !wait.is_zero());
         Ok(options)
     }
 }
@@ -105,15 +101,15 @@ impl CreateCluster {
         let mut engine = app.interrupt.cancels(choose).await?;
 
         app.terminal.say(format_args!("Creating cluster {name:?} ..."));
-        match &snapshot {
+        let readiness = match &snapshot {
             None => engine.create_cluster(&config, &options, app.interrupt.received()).await?,
             Some(snapshot) => {
                 if engine.name() != snapshot.provider() && !app.providers.is_chosen() {
                     engine = app.providers.engine_named(snapshot.provider()).await?;
                 }
-                engine.restore_cluster(snapshot, &options, app.interrupt.received()).await?;
+                engine.restore_cluster(snapshot, &options, app.interrupt.received()).await?
             }
-        }
+        };
         if (snapshot.is_some() || config.has_cloud_provider())
             && let Some(cluster) = engine.cluster(name).await?
         {
@@ -122,6 +118,7 @@ impl CreateCluster {
         if let Some(autostart) = autostart {
             autostart.install(app, engine.name())?;
         }
+        self.making.wait.until(app, readiness).await?;
         if let Some(port) = config.registry_port() {
             app.terminal
                 .say(format_args!("Push images to localhost:{port}, which speaks plain HTTP"));

@@ -45,9 +45,10 @@ impl CreateNode {
         let cluster = app.interrupt.cancels(app.named(&self.name.get())).await?;
         for _ in 0..self.count {
             app.terminal.say(format_args!("Adding a node to cluster {:?} ...", cluster.name()));
-            let name =
+            let (name, readiness) =
                 cluster.create_node(role, &overrides, &options, app.interrupt.received()).await?;
             app.terminal.say(format_args!("Added node {name:?}"));
+            self.making.wait.until(app, readiness).await?;
         }
         Ok(())
     }

@@ -34,7 +34,7 @@ impl Given {
             creation: "x",
         };
         let places = addresses::allocate("kind", subnets, &Default::default(), 9).unwrap();
-        let choose = |mapping: &PortMapping| match mapping.host_port {
+        let choose = |_: &str, mapping: &PortMapping| match mapping.host_port {
             HostPort::Fixed(port) => Ok(port),
             _ => Ok(7),
         };
@@ -42,7 +42,7 @@ impl Given {
     }
 }
 
-fn specs(body: &str) -> Vec<ContainerSpec> {
+pub(super) fn specs(body: &str) -> Vec<ContainerSpec> {
     Given::default().specs(body)
 }
 
@@ -143,7 +143,7 @@ fn a_users_mount_replaces_ours_at_the_same_place() {
         ("/var", "/tmp /run", None),
         ("/var/", "/tmp /run", None),
         ("/tmp", "/run", Some(true)),
-        ("//run/.", "/tmp", Some(true)),
+        ("//run/.", "/tmp /run/rekind", Some(true)),
         ("/tmp/below", "/tmp /run", Some(true)),
     ] {
         let spec = &specs(&format!(

@@ -1,4 +1,5 @@
 mod containers;
+mod mounts;
 mod nodes;
 
 use crate::Reporter;

@@ -20,6 +20,7 @@ fn plan_with(body: &str, change: impl Fn(&mut Survey)) -> Result<Plan> {
             addresses: [format!("10.89.0.{n}"), format!("fc00::{n}")]
                 .map(|ip| ip.parse().unwrap())
                 .into(),
+            booted: Default::default(),
             mtu: 1400,
             missing_controllers: Vec::new(),
             limited: Vec::new(),
@@ -29,6 +30,8 @@ fn plan_with(body: &str, change: impl Fn(&mut Survey)) -> Result<Plan> {
             user_namespace: false,
             cgroup_v1: false,
             containerd_config: String::new(),
+            mounted_containerd_config: None,
+            has_patched_entrypoint: false,
             cni_manifest: None,
             storage_manifest: None,
             quirks: Vec::new(),
@@ -131,11 +134,12 @@ fn a_small_pod_subnet_is_refused_only_with_the_default_cni() {
 }
 
 #[test]
-fn a_control_plane_repels_workloads_unless_it_is_alone() {
+fn a_control_plane_repels_workloads_only_if_there_is_a_worker() {
     let role = "node-role.kubernetes.io/control-plane";
     let alone = plan("").first.object;
     assert_eq!(alone["metadata"]["labels"], json!({ role: "" }));
     assert_eq!(alone["spec"]["taints"], json!([]));
+    assert!(plan("nodes: [{}, {}]").nodes().all(|node| node.object["spec"]["taints"] == json!([])));
     let first = plan("nodes: [{role: worker}, {}]").first.object;
     assert_eq!(first["spec"]["taints"], json!([{ "key": role, "effect": "NoSchedule" }]));
     assert_eq!(first["spec"]["providerID"], "kind://acme/c/c-control-plane");
@@ -160,6 +164,19 @@ fn a_node_is_registered_as_its_labels_and_patches_say() {
         worker["spec"]["taints"],
         json!([{ "key": "gpu", "value": "yes", "effect": "NoExecute" }])
     );
+}
+
+#[test]
+fn a_kubelet_is_certified_under_the_name_that_it_calls_itself() {
+    let rename =
+        |kind| patch(kind, "nodeRegistration: {kubeletExtraArgs: {hostname-override: Deck}}");
+    let first = plan(&rename("InitConfiguration")).first;
+    assert_eq!(first.name, "deck");
+    assert_eq!(document(&first, BRING_UP, "InitConfiguration")["nodeRegistration"]["name"], "deck");
+
+    let twins = rename("JoinConfiguration") + "nodes: [{}, {role: worker}, {role: worker}]";
+    let error = plan_with(&twins, |_| {}).err().unwrap().to_string();
+    assert_eq!(error, r#"a patch names c-worker2 "deck", which is the name of c-worker"#);
 }
 
 #[test]
