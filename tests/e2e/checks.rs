@@ -1,6 +1,6 @@
 //! What several tests ask of a cluster.
 
-use rekind_tests::{Cluster, Shell, testbed};
+use rekind_tests::{Change, Cluster, NODE_IMAGE, Output, Shell, quote, testbed};
 use serde_json::json;
 
 pub(crate) const HEADER: &str = "kind: Cluster\napiVersion: kind.x-k8s.io/v1alpha4\n";
@@ -81,3 +81,36 @@ pub(crate) fn nothing_is_left(cluster: &Cluster) {
     let kubeconfig = shell.run("cat $KUBECONFIG 2>/dev/null || true");
     assert!(!kubeconfig.contains(&format!("kind-{name}")), "the kubeconfig still names {name}");
 }
+
+/// A line of a config, or of a node's entry in it, with one patch of kubeadm's documents.
+pub(crate) fn patch(kind: &str, fields: &str) -> String {
+    format!("kubeadmConfigPatches: ['{{kind: {kind}, {fields}}}']")
+}
+
+/// Runs `rekind create cluster` with a config that is given without its header, whatever comes of it.
+#[track_caller]
+pub(crate) fn try_create(cluster: &Cluster, config: &str, flags: &str) -> Output {
+    let line = format!("rekind create cluster --image {NODE_IMAGE} --config - {flags}");
+    cluster.shell().command(line).stdin(format!("{HEADER}{config}")).output()
+}
+
+/// Runs a script in a node, which is named without its cluster.
+#[track_caller]
+pub(crate) fn in_node(cluster: &Cluster, node: &str, script: &str) -> String {
+    cluster.shell().run(format!(
+        "$ENGINE exec {}-{node} bash -ec {}",
+        cluster.name(),
+        quote(script)
+    ))
+}
+
+/// Takes a snapshot of the cluster's name, which goes on drop, and deletes the cluster.
+#[track_caller]
+pub(crate) fn saved_and_deleted(cluster: &Cluster) -> Change {
+    let forget = "rekind delete snapshot $KIND_CLUSTER_NAME";
+    cluster
+        .shell()
+        .change(format!("{forget}; rekind create snapshot; rekind delete cluster"), forget)
+}
+
+pub(crate) const RESTORE: &str = "rekind create cluster --from-snapshot $KIND_CLUSTER_NAME";
