@@ -15,7 +15,7 @@ use rekind_plugin_api::message::{
 use rekind_plugin_api::{Call, ErrorKind, Provider};
 use tokio::sync::OnceCell;
 
-pub(crate) use exec::{Command, capture, last_lines};
+pub(crate) use exec::{Command, Finished, capture, last_lines};
 
 use crate::error::Context;
 use crate::{Error, Reporter, Result};

@@ -55,6 +55,11 @@ impl Folder {
         self.at(name.as_ref(), |path| io::Write::write_all(&mut create(path)?, text.as_bytes()))
     }
 
+    /// A file that nobody else can open, and that is gone once it is closed.
+    pub(super) fn nameless_file(&self) -> io::Result<File> {
+        tempfile::tempfile_in(&self.path)
+    }
+
     /// Acts on `name`, unless it leads out by its spelling or through a link that is there.
     fn at<T>(&self, name: &Path, act: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
         let mut path = self.path.clone();

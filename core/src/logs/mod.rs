@@ -5,16 +5,17 @@ mod secrets;
 mod shapes;
 mod unpack;
 
-use std::io::Read;
+use std::fs::File;
+use std::io::{Read, Seek};
 use std::path::{Component, Path};
 
 use futures_util::future::join_all;
 use rekind_plugin_api::pipe;
-use tokio::io::AsyncWriteExt;
 use tokio::task::spawn_blocking;
 
 use self::folder::Folder;
 pub(crate) use self::secrets::{Secrets, redact};
+use crate::engine::Finished;
 use crate::error::Context;
 use crate::{Cluster, Engine, Error, Node, Result};
 
@@ -93,7 +94,7 @@ async fn export_node(engine: &Engine, node: &Node, folder: &Folder) -> Result<()
     gather([inspect, serial, inside])
 }
 
-/// Streams a command's output to a file, and adds its errors at the end.
+/// Writes a command's output to a file, and adds its errors at the end.
 async fn export_output(
     engine: &Engine,
     node: &str,
@@ -101,12 +102,9 @@ async fn export_output(
     folder: &Folder,
     file: &'static str,
 ) -> Result<()> {
-    let ((reader, writer), folder) = (pipe()?, folder.clone());
-    let (errors, errors_end) = pipe()?;
-    let copy = spawn_blocking(move || folder.write(file, reader.0.chain(errors.0)));
-    let finished = engine.command(node, command.iter().copied()).output_to(writer).finish().await?;
-    // It fails only if the copy has, which says why.
-    let _ = errors_end.into_async()?.write_all(finished.errors.as_bytes()).await;
+    let (output, finished) = spool(engine, node, command, folder).await?;
+    let (folder, errors) = (folder.clone(), finished.errors.clone());
+    let copy = spawn_blocking(move || folder.write(file, output.chain(errors.as_bytes())));
     copy.await.context(CANNOT_WRITE)?.context(CANNOT_WRITE)?;
     match finished.code {
         0 => Ok(()),
@@ -116,9 +114,9 @@ async fn export_output(
 }
 
 async fn export_var_log(engine: &Engine, node: &str, folder: &Folder) -> Result<()> {
-    let ((reader, writer), folder) = (pipe()?, folder.clone());
-    let unpack = spawn_blocking(move || unpack::unpack(reader.0, &folder));
-    let finished = engine.command(node, VAR_LOG).output_to(writer).finish().await?;
+    let (archive, finished) = spool(engine, node, &VAR_LOG, folder).await?;
+    let folder = folder.clone();
+    let unpack = spawn_blocking(move || unpack::unpack(archive, &folder));
     unpack.await.context("cannot copy /var/log")?.context("cannot copy /var/log")?;
     match finished.code {
         // 1 means that a file changed as it was read, as logs do.
@@ -126,6 +124,23 @@ async fn export_var_log(engine: &Engine, node: &str, folder: &Folder) -> Result<
         code => Err(Error::new(format!("tar failed with status {code} on /var/log"))
             .with_evidence("Command Output", &finished.errors)),
     }
+}
+
+/// Runs a command into a file with no name. Redacting takes time, and containerd drops the output
+/// that is still unread a few seconds after a command's end.
+async fn spool(
+    engine: &Engine,
+    node: &str,
+    command: &[&str],
+    folder: &Folder,
+) -> Result<(File, Finished)> {
+    let ((mut reader, writer), mut file) = (pipe()?, folder.nameless_file().context(CANNOT_WRITE)?);
+    let copy = spawn_blocking(move || {
+        std::io::copy(&mut reader.0, &mut file)?;
+        file.rewind().map(|()| file)
+    });
+    let finished = engine.command(node, command.iter().copied()).output_to(writer).finish().await?;
+    Ok((copy.await.context(CANNOT_WRITE)?.context(CANNOT_WRITE)?, finished))
 }
 
 /// Checks that a name from an engine stays in the directory that it is joined to.
