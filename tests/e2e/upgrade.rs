@@ -2,10 +2,10 @@
 //!
 //! `testbed last-release` puts that release in the sandbox.
 
-use rekind_tests::{Change, Cluster, NODE_IMAGE};
+use rekind_tests::{BUSYBOX_IMAGE, Change, Cluster, NODE_IMAGE};
 
 use crate::checks::{PAGE, all_ready, dev_on, fetch_in_pod, listed, nothing_is_left, pods_talk};
-use crate::registries::{push, runs};
+use crate::registries::runs;
 
 /// It has the program and its providers.
 const RELEASE: &str = "/share/last-release";
@@ -19,7 +19,11 @@ fn a_cluster_and_its_snapshot_stay_whole() {
     let cluster = cluster.create("--workers 2 --registry=5006 --wait 2m");
     let shell = cluster.shell();
     pods_talk(&cluster, "worker", "worker2");
-    push(shell, PUSHED);
+    // The label gives it an ID of its own, so that no node has it already.
+    shell.eventually(format!(
+        "podman build --label pushed=1 --tag {PUSHED} - <<<'FROM {BUSYBOX_IMAGE}'
+        podman push --tls-verify=false {PUSHED}; podman rmi {PUSHED}"
+    ));
     shell.run(
         "rekind create port 18180:30080
         kubectl create configmap kept --from-literal word=etcd
