@@ -64,12 +64,23 @@ fn frame(message: &[u8]) -> Result<Bytes> {
     Ok([&[0][..], &length.to_be_bytes(), message].concat().into())
 }
 
-fn read<R: Message + Default>(reply: &[u8]) -> Result<R> {
-    let message = reply.get(5..).unwrap_or_default();
-    if frame(message)? != reply {
-        return Err(Error::new("the reply is not one plain message"));
+/// A stream's messages are merged, which joins their lists.
+fn read<R: Message + Default>(mut reply: &[u8]) -> Result<R> {
+    let mut merged = R::default();
+    loop {
+        let (message, rest) =
+            unframe(reply).ok_or_else(|| Error::new("the reply is not plain messages"))?;
+        merged.merge(message).context("the reply cannot be read")?;
+        if rest.is_empty() {
+            return Ok(merged);
+        }
+        reply = rest;
     }
-    R::decode(message).context("the reply cannot be read")
+}
+
+fn unframe(reply: &[u8]) -> Option<(&[u8], &[u8])> {
+    let (length, rest) = reply.strip_prefix(&[0])?.split_first_chunk()?;
+    rest.split_at_checked(u32::from_be_bytes(*length).try_into().ok()?)
 }
 
 #[cfg(test)]
@@ -87,6 +98,12 @@ mod tests {
             prop_assert_eq!(read::<String>(&reply).unwrap(), text);
             prop_assert!(read::<String>(&reply[..cut.index(reply.len())]).is_err());
         }
+    }
+
+    #[test]
+    fn a_stream_is_read_to_its_end() {
+        let reply = b"\0\0\0\0\x03\x0a\x01a\0\0\0\0\x03\x0a\x01b";
+        assert_eq!(read::<String>(reply).unwrap(), "b");
     }
 
     #[test]

@@ -2,7 +2,7 @@
 //!
 //! Each message has only the fields that are read, under the numbers of containerd's and CRI's APIs.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 
 use prost::Message;
@@ -20,6 +20,13 @@ impl Socket {
         let Images { images } =
             call(&self.0, "containerd.services.images.v1.Images/List", request).await?;
         Ok(images.into_iter().map(|image| (image.name, image.target.digest)).collect())
+    }
+
+    /// The labels of every blob, by its digest.
+    pub(crate) async fn blobs(&self) -> Result<HashMap<String, Vec<(String, String)>>> {
+        let Blobs { blobs } =
+            call(&self.0, "containerd.services.content.v1.Content/List", ()).await?;
+        Ok(blobs.into_iter().map(|blob| (blob.digest, Vec::from_iter(blob.labels))).collect())
     }
 
     pub(crate) async fn is_version_1(&self) -> Result<bool> {
@@ -60,6 +67,20 @@ struct Image {
 struct Descriptor {
     #[prost(string, tag = "2")]
     digest: String,
+}
+
+#[derive(Message)]
+struct Blobs {
+    #[prost(message, repeated, tag = "1")]
+    blobs: Vec<Blob>,
+}
+
+#[derive(Message)]
+struct Blob {
+    #[prost(string, tag = "1")]
+    digest: String,
+    #[prost(btree_map = "string, string", tag = "5")]
+    labels: BTreeMap<String, String>,
 }
 
 #[derive(Message)]

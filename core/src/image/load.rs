@@ -9,8 +9,9 @@ use rekind_plugin_api::Call;
 use rekind_plugin_api::message::Image;
 
 use super::archive::{self, Listed};
+use super::inventory::{Inventory, Present, Wanted};
 use super::names;
-use super::store::{Inventory, Lack, Store, Wanted};
+use super::store::Store;
 use super::transfer::{self, Sent, Source};
 use crate::error::Context;
 use crate::plugin::Providers;
@@ -71,10 +72,7 @@ impl<'a> Loader<'a> {
             let lacking = self.tag_or_select(&found.given, wanted, &inventories).await;
             if !lacking.is_empty() {
                 let sent = self.stream(&found.given, &lacking, self.save(found, wanted, &lacking));
-                match sent.await {
-                    Ok(_) => restore_ids(std::slice::from_ref(wanted), &inventories).await,
-                    Err(error) => faults.push(error),
-                }
+                faults.extend(sent.await.err());
             }
         }
         Error::gather(faults)
@@ -85,11 +83,11 @@ impl<'a> Loader<'a> {
         let label = if path == "-" { "standard input".into() } else { path.display().to_string() };
         let (source, wanted) = open(path).context(format!("cannot open {label}"))?;
         let mut faults = Vec::new();
-        let (mut lacking, mut inventories) = (Vec::new(), Vec::new());
+        let mut lacking = Vec::new();
         match &wanted {
             None => lacking.clone_from(&self.stores),
             Some(wanted) => {
-                inventories = self.inventories(wanted, &mut faults).await;
+                let inventories = self.inventories(wanted, &mut faults).await;
                 for image in wanted {
                     lacking.extend(self.tag_or_select(&image.names[0], image, &inventories).await);
                 }
@@ -101,7 +99,6 @@ impl<'a> Loader<'a> {
             let send = transfer::send(source, named, &lacking, self.reporter());
             match self.stream(&label, &lacking, send).await {
                 Ok(images) => {
-                    restore_ids(&wanted.unwrap_or_default(), &inventories).await;
                     let names = images.iter().flat_map(|image| &image.names);
                     names.for_each(|name| self.reporter().note(format!("Loaded image: {name}")));
                 }
@@ -153,7 +150,7 @@ impl<'a> Loader<'a> {
         inventories
     }
 
-    /// Adds the names where only they are missing, and returns the nodes that need the image.
+    /// Completes the image where it is present, and returns the nodes that need it.
     /// Scripts match these notes, which are kind's.
     async fn tag_or_select(
         &self,
@@ -165,17 +162,9 @@ impl<'a> Loader<'a> {
         let id = &image.id;
         let select = async |(store, inventory): &(Store<'a>, Inventory)| {
             let node = store.node.name();
-            match inventory.lack(image) {
-                Lack::Nothing => return None,
-                Lack::Names { known_as, missing } => {
-                    let tags = missing.join(", ");
-                    note(format!(
-                        "Image with ID: {id} already present on the node {node} but is missing the tag {tags}. re-tagging..."
-                    ));
-                    let error = store.tag(&known_as, &missing).await.err()?;
-                    tracing::debug!("loading after all: {error}");
-                }
-                Lack::Everything => {}
+            if let Some(present) = inventory.find(image) {
+                let error = self.complete(*store, image, present, inventory).await.err()?;
+                tracing::debug!("loading after all: {error}");
             }
             note(format!(
                 "Image: {given:?} with ID {id:?} not yet present on node {node:?}, loading..."
@@ -190,6 +179,24 @@ impl<'a> Loader<'a> {
             ));
         }
         lacking
+    }
+
+    /// Gives an image that a node has what else it takes for pods to use it under the wanted names.
+    async fn complete(
+        &self,
+        store: Store<'_>,
+        Wanted { id, names }: &Wanted,
+        Present { known_as, config_digest, missing_names }: Present<'_>,
+        inventory: &Inventory,
+    ) -> Result<()> {
+        if !missing_names.is_empty() {
+            let (node, tags) = (store.node.name(), missing_names.join(", "));
+            self.reporter().note(format!(
+                "Image with ID: {id} already present on the node {node} but is missing the tag {tags}. re-tagging..."
+            ));
+            store.tag(known_as, &missing_names).await?;
+        }
+        store.admit(&inventory.pull_records, [(config_digest, names.as_slice())]).await
     }
 
     /// Has the engine write the image, and sends it to `stores` under the wanted names.
@@ -216,10 +223,10 @@ impl<'a> Loader<'a> {
         let sent = transfer::send(source, rename, stores, self.reporter()).await?;
         if let [loaded] = sent.images.as_slice()
             && names::is_full_id(given, &image.id)
-            && loaded.config_digest.as_ref() != Some(given)
+            && !loaded.config_digests.contains(given)
         {
-            let usable: Vec<_> =
-                loaded.names.iter().chain(&loaded.config_digest).cloned().collect();
+            let id = loaded.config_digests.iter().filter(|_| loaded.config_digests.len() == 1);
+            let usable: Vec<_> = loaded.names.iter().chain(id).cloned().collect();
             self.reporter().warn(
                 format!("a pod cannot use {given:?}: the only ID that the kubelet takes is `sha256:` and the digest of the image's config"),
                 format!("use {}", usable.join(" or ")),
@@ -250,21 +257,6 @@ impl<'a> Loader<'a> {
     fn reporter(&self) -> &Reporter {
         self.engine.reporter()
     }
-}
-
-/// The next load looks for an image under its ID. containerd gives it that name by itself, but not
-/// if it takes over the name of another image, as a rebuilt one does.
-async fn restore_ids(loaded: &[Wanted], before: &[(Store<'_>, Inventory)]) {
-    let restore = async |(store, inventory): &(Store<'_>, Inventory)| {
-        for image in loaded {
-            if let Some(name) = inventory.taken_over_by(image)
-                && let Err(error) = store.tag(name, std::slice::from_ref(&image.id)).await
-            {
-                tracing::debug!("it will be loaded again next time: {error}");
-            }
-        }
-    };
-    join_all(before.iter().map(restore)).await;
 }
 
 /// An archive, and its images if they can be known without reading it through.

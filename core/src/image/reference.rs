@@ -51,6 +51,18 @@ impl Reference {
             None => format!("{registry}/{repository}:{}", self.tag().unwrap_or("latest")),
         }
     }
+
+    /// Every way of writing it that has no tag and no digest.
+    pub(super) fn spellings(&self) -> Vec<String> {
+        let Self { registry, repository, .. } = self;
+        if registry != DOCKER_HUB {
+            return vec![format!("{registry}/{repository}")];
+        }
+        let short = repository.strip_prefix("library/").filter(|rest| !rest.contains('/'));
+        let paths = [repository.as_str()].into_iter().chain(short);
+        let spell = |path| ["", "docker.io/", "index.docker.io/"].map(|hub| format!("{hub}{path}"));
+        paths.flat_map(spell).collect()
+    }
 }
 
 impl FromStr for Reference {

@@ -10,9 +10,10 @@ use tokio::io::AsyncWriteExt;
 use tokio::sync::mpsc;
 
 use super::archive::{self, Listed};
+use super::pull_records::PullRecords;
 use super::store::Store;
 use crate::error::Context;
-use crate::{Error, Event, Reporter, Result};
+use crate::{Error, Event, Reporter, Result, digest};
 
 /// The longest that one archive may take.
 pub(super) const LIMIT: Duration = Duration::from_secs(2 * 60 * 60);
@@ -47,15 +48,31 @@ pub(super) async fn send(
 ) -> Result<Sent> {
     let (queues, receivers): (Vec<_>, Vec<_>) =
         stores.iter().map(|_| mpsc::channel(QUEUED_CHUNKS)).unzip();
-    let imports = stores.iter().zip(receivers).map(|(store, chunks)| import(*store, chunks));
-    let (images, outcomes) =
-        tokio::join!(broadcast(source, choose, queues, reporter.clone()), join_all(imports));
-    Ok(Sent { images: images?, outcomes })
+    let staging = &staging();
+    let imports = stores.iter().zip(receivers).map(|(store, it)| import(*store, it, staging));
+    let broadcast = broadcast(source, choose, staging, queues, reporter.clone());
+    let (images, imported) = tokio::join!(broadcast, join_all(imports));
+    let images = images?;
+    let admit = async |(store, records): (&Store<'_>, Result<PullRecords>)| {
+        let named = images.iter().flat_map(|image| {
+            image.config_digests.iter().map(|id| (id.as_str(), image.names.as_slice()))
+        });
+        store.admit(&records?, named).await
+    };
+    let outcomes = join_all(stores.iter().zip(imported).map(admit)).await;
+    Ok(Sent { images, outcomes })
+}
+
+/// How the names start that this transfer's images have until they are unpacked, and no other's.
+fn staging() -> String {
+    let unique = digest::short(format!("{} {}", std::process::id(), jiff::Timestamp::now()));
+    format!("localhost/rekind-loading:{unique}-")
 }
 
 async fn broadcast(
     Source { reader, size, writing }: Source<impl Future<Output = Result<()>>>,
     choose: impl FnOnce(Vec<Listed>) -> Vec<Listed>,
+    staging: &str,
     queues: Vec<mpsc::Sender<Bytes>>,
     reporter: Reporter,
 ) -> Result<Vec<Listed>> {
@@ -69,13 +86,17 @@ async fn broadcast(
     }
     written?;
     let images = choose(contents.context("cannot read the archive")??.images()?);
-    let table = Bytes::from(archive::table_of_contents(&images)?);
+    let table = Bytes::from(archive::table_of_contents(&images, staging)?);
     // A node that has gone has its own error.
     join_all(queues.iter().map(|queue| queue.send(table.clone()))).await;
     Ok(images)
 }
 
-async fn import(store: Store<'_>, mut chunks: mpsc::Receiver<Bytes>) -> Result<()> {
+async fn import(
+    store: Store<'_>,
+    mut chunks: mpsc::Receiver<Bytes>,
+    staging: &str,
+) -> Result<PullRecords> {
     let (reader, writer) = wide_pipe()?;
     let mut writer = writer.into_async()?;
     let feed = async move {
@@ -93,7 +114,7 @@ async fn import(store: Store<'_>, mut chunks: mpsc::Receiver<Bytes>) -> Result<(
         }
         Ok(())
     };
-    tokio::try_join!(store.import(reader), feed).map(drop)
+    tokio::try_join!(store.import(reader, staging), feed).map(|(records, ())| records)
 }
 
 /// A pipe that holds a whole chunk where that can be had, and so wakes its ends less often.

@@ -36,8 +36,8 @@ pub(in crate::image) struct Contents {
 pub(in crate::image) struct Listed {
     /// What a node knows it by once it is loaded: the digest of its config or of its index.
     pub id: String,
-    /// The ID that the kubelet knows it by, unless that depends on the node's platform.
-    pub config_digest: Option<String>,
+    /// The ID that the kubelet knows it by, for each platform.
+    pub config_digests: Vec<String>,
     /// Normalised.
     pub names: Vec<String>,
     form: Form,
@@ -136,7 +136,7 @@ impl Contents {
             let tags = entry.repo_tags.iter().flatten();
             let names = tags.map(|tag| Ok(tag.parse::<Reference>()?.normalized()));
             let names = names.collect::<Result<_>>()?;
-            Ok(Listed { config_digest: Some(id.clone()), id, names, form: Form::Docker(entry) })
+            Ok(Listed { config_digests: vec![id.clone()], id, names, form: Form::Docker(entry) })
         };
         entries.into_iter().map(list).collect()
     }
@@ -151,20 +151,18 @@ impl Contents {
 
     fn oci_image(&self, entry: &Descriptor) -> Result<Listed> {
         let name = entry.name();
-        let (manifests, configs): (Vec<_>, Vec<_>) = self.complete_platforms(entry).unzip();
-        let config_digest = match configs.as_slice() {
-            [] => {
+        let (manifests, config_digests): (Vec<_>, Vec<_>) = self.complete_platforms(entry).unzip();
+        let id = match (manifests.as_slice(), config_digests.as_slice()) {
+            ([], _) => {
                 return Err(incomplete(format!(
                     "part of {}",
                     name.as_ref().unwrap_or(&entry.digest)
                 )));
             }
-            [only] => Some(only.clone()),
-            _ => None,
+            ([manifest], [config]) if manifest.digest == entry.digest => config.clone(),
+            _ => entry.digest.clone(),
         };
-        let plain = manifests.iter().any(|manifest| manifest.digest == entry.digest);
-        let id = config_digest.clone().filter(|_| plain).unwrap_or_else(|| entry.digest.clone());
-        Ok(Listed { id, config_digest, names: Vec::from_iter(name), form: Form::Oci(manifests) })
+        Ok(Listed { id, config_digests, names: Vec::from_iter(name), form: Form::Oci(manifests) })
     }
 
     /// The manifests under `entry` whose blobs are all here, each with its config's digest.
@@ -205,23 +203,25 @@ impl Descriptor {
     }
 }
 
-/// The end of an archive whose blobs have been relayed: a table that lists `images`.
-pub(in crate::image) fn table_of_contents(images: &[Listed]) -> Result<Vec<u8>> {
+/// The end of an archive whose blobs have been relayed: a table that lists `images` under names that
+/// start with `staging`. After the end comes a line for each, with that name and then its own.
+pub(in crate::image) fn table_of_contents(images: &[Listed], staging: &str) -> Result<Vec<u8>> {
     let (mut docker, mut oci, mut files) = (Vec::new(), Vec::new(), Vec::new());
-    for Listed { id, names, form, .. } in images {
+    let mut lines = Vec::new();
+    for (position, Listed { id, names, form, .. }) in images.iter().enumerate() {
+        let staged = format!("{staging}{position}");
+        // The ID is a name too, for the next load to find.
+        let id = id.strip_prefix("sha256:").filter(|hex| hex.len() == 64).map(|_| id);
+        let words = [&staged].into_iter().chain(id).chain(names);
+        lines.push(Vec::from_iter(words.map(String::as_str)).join(" ") + "\n");
         match form {
             Form::Docker(entry) => {
-                docker.push(DockerEntry { repo_tags: Some(names.clone()), ..entry.clone() });
+                docker.push(DockerEntry { repo_tags: Some(vec![staged]), ..entry.clone() });
             }
-            Form::Oci(manifests) => {
-                let target = oci_target(manifests, &mut files);
-                // The ID is a name too, for the next load to find. It goes first, since containerd
-                // may add it on seeing any other name, and the import would then find it taken.
-                oci.extend([id].into_iter().chain(names).map(|name| Descriptor {
-                    annotations: [(FULL_NAME.into(), name.clone())].into(),
-                    ..target.clone()
-                }));
-            }
+            Form::Oci(manifests) => oci.push(Descriptor {
+                annotations: [(FULL_NAME.into(), staged)].into(),
+                ..oci_target(manifests, &mut files)
+            }),
         }
     }
     if oci.is_empty() {
@@ -230,7 +230,7 @@ pub(in crate::image) fn table_of_contents(images: &[Listed]) -> Result<Vec<u8>> 
         files.push((OCI_TABLE.into(), index(&oci)));
         files.push((OCI_MARKER.into(), json!({"imageLayoutVersion": "1.0.0"}).to_string().into()));
     }
-    Ok(super::pack(files)?)
+    Ok([super::pack(files)?, lines.concat().into()].concat())
 }
 
 /// What an image's names should point at. A new index is added to `files`.

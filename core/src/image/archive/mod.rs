@@ -1,7 +1,7 @@
 //! Docker and OCI image archives, read as they stream past.
 //!
 //! An archive is blobs and a table of contents. Nodes get the blobs as they come, and then a table
-//! of our own: with the names that pods will use, and without platforms whose blobs are missing.
+//! of our own, without platforms whose blobs are missing, and last the names that pods will use.
 //! Since containerd names nothing until it has that table, a broken stream leaves no image behind.
 
 mod contents;

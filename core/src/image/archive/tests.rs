@@ -8,18 +8,27 @@ use super::contents::{blob_path, digest};
 use super::samples::Sample;
 use super::*;
 
+const STAGING: &str = "localhost/staged:";
+/// Stands for what follows the archive's end.
+const NAMES: &str = "(names)";
+
 /// The files that a node would receive.
 fn received(archive: &[u8]) -> Result<BTreeMap<String, Vec<u8>>> {
     let mut stream = Vec::new();
     let images = relay(archive, &mut stream)?.images()?;
-    stream.extend(table_of_contents(&images)?);
+    stream.extend(table_of_contents(&images, STAGING)?);
     let mut files = BTreeMap::new();
     for entry in Archive::new(stream.as_slice()).entries()? {
         let (mut entry, mut data) = (entry?, Vec::new());
         entry.read_to_end(&mut data)?;
         assert!(files.insert(entry.path()?.display().to_string(), data).is_none());
     }
+    files.insert(NAMES.into(), stream.rsplit(|byte| *byte == 0).next().unwrap().into());
     Ok(files)
+}
+
+fn names(files: &BTreeMap<String, Vec<u8>>) -> Vec<&str> {
+    str::from_utf8(&files[NAMES]).unwrap().split_whitespace().collect()
 }
 
 fn document(files: &BTreeMap<String, Vec<u8>>, path: &str) -> Value {
@@ -40,13 +49,15 @@ fn multi_platform(missing: &[usize]) -> (Sample, Vec<Value>) {
 }
 
 #[test]
-fn a_docker_archive_keeps_its_blobs_and_gets_full_names() {
+fn a_docker_archive_keeps_its_blobs_and_gets_full_names_after_its_end() {
     let layer = vec![7; MAX_DOCUMENT_BYTES as usize + 1];
     let files =
         received(&Sample::docker(&["web:1", "localhost:5111/web"], layer.clone()).bytes()).unwrap();
     assert!(files["layer.tar"] == layer);
-    let names = ["docker.io/library/web:1", "localhost:5111/web:latest"];
-    let table = json!([{"Config": "config.json", "RepoTags": names, "Layers": ["layer.tar"]}]);
+    let staged = "localhost/staged:0";
+    let own = [staged, &digest(b"{}"), "docker.io/library/web:1", "localhost:5111/web:latest"];
+    assert_eq!(names(&files), own);
+    let table = json!([{"Config": "config.json", "RepoTags": [staged], "Layers": ["layer.tar"]}]);
     assert_eq!(document(&files, "manifest.json"), table);
 }
 
@@ -54,17 +65,19 @@ fn a_docker_archive_keeps_its_blobs_and_gets_full_names() {
 fn the_one_platform_that_is_complete_stands_for_the_image() {
     // arm64 lacks its layer, and s390x its manifest.
     let (sample, manifests) = multi_platform(&[3, 8]);
-    let table = document(&received(&sample.bytes()).unwrap(), "index.json");
-    let [id, name] = table["manifests"].as_array().unwrap().as_slice() else { panic!("{table}") };
-    assert_eq!([&id["digest"], &name["digest"]], [&manifests[0]["digest"]; 2]);
-    assert_eq!(name["annotations"]["io.containerd.image.name"], "docker.io/library/web:3");
+    let files = received(&sample.bytes()).unwrap();
+    let table = document(&files, "index.json");
+    let [only] = table["manifests"].as_array().unwrap().as_slice() else { panic!("{table}") };
+    assert_eq!(only["digest"], manifests[0]["digest"]);
+    assert_eq!(only["annotations"]["io.containerd.image.name"], names(&files)[0]);
+    assert_eq!(names(&files)[2], "docker.io/library/web:3");
 }
 
 #[test]
 fn several_complete_platforms_get_an_index_of_their_own() {
     let (sample, manifests) = multi_platform(&[5]);
     let files = received(&sample.bytes()).unwrap();
-    let target = document(&files, "index.json")["manifests"][1]["digest"].take();
+    let target = document(&files, "index.json")["manifests"][0]["digest"].take();
     let path = blob_path(target.as_str().unwrap());
     assert_eq!(target, digest(&files[&path]));
     let index = document(&files, &path);
@@ -100,7 +113,10 @@ fn an_empty_index_gives_way_to_dockers_table() {
     let mut sample = Sample::docker(&[], vec![1]);
     sample.oci_table(Value::Null);
     let files = received(&sample.bytes()).unwrap();
-    assert_eq!(files.keys().collect::<Vec<_>>(), ["config.json", "layer.tar", "manifest.json"]);
+    assert_eq!(
+        files.keys().collect::<Vec<_>>(),
+        [NAMES, "config.json", "layer.tar", "manifest.json"]
+    );
 }
 
 #[test]
