@@ -24,10 +24,15 @@ pub(crate) fn data_directory() -> Option<PathBuf> {
     directory("XDG_DATA_HOME", ".local/share")
 }
 
+/// For files about clusters.
+pub(crate) fn state_directory() -> Option<PathBuf> {
+    directory("XDG_STATE_HOME", ".local/state")
+}
+
 /// A file about a cluster, which outlasts a reboot and can be deleted. A label can hold any name,
 /// but one that is not plain was not made by rekind.
 pub(crate) fn cluster_file(cluster: &str, extension: &str) -> Option<PathBuf> {
-    let directory = directory("XDG_STATE_HOME", ".local/state").filter(|_| is_plain(cluster))?;
+    let directory = state_directory().filter(|_| is_plain(cluster))?;
     Some(directory.join(format!("{cluster}.{extension}")))
 }
 

@@ -255,7 +255,8 @@ fn deleting_goes_by_name_and_forgives_absence(shell: &Shell) {
         .says(r#"Deleted clusters: ["load" "load-none"]"#);
     assert_eq!(shell.run("kubectl config get-contexts -o name"), "");
 
-    let absent = shell.output("rekind delete cluster --kubeconfig $SCRATCH/other").success();
+    let absent = "rekind delete cluster --provider podman --kubeconfig $SCRATCH/other";
+    let absent = shell.output(absent).success();
     assert_eq!(absent.stderr, "Deleting cluster \"load\" ...\n");
     assert_eq!(shell.run("kubectl --kubeconfig $SCRATCH/other config get-contexts -o name"), "");
 }

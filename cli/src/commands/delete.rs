@@ -1,6 +1,7 @@
 use clap::Subcommand;
 use futures_util::future::join_all;
 use rekind_core::kubeconfig::Kubeconfigs;
+use rekind_core::plugin::Census;
 use rekind_core::{Cluster, Error, Result, Snapshot};
 use tokio::sync::Mutex;
 
@@ -37,7 +38,7 @@ pub(crate) enum Delete {
         /// Their names, with or without the cluster's: worker2
         #[arg(value_name = "NODE", required = true)]
         nodes: Vec<String>,
-        /// Do not evict their pods first
+        /// Do not evict their pods first, and give up the volumes and bare pods that are on them
         #[arg(long)]
         force: bool,
         #[command(flatten)]
@@ -84,14 +85,16 @@ impl Delete {
 }
 
 async fn caches(app: &App, upstreams: &[String]) -> Result<()> {
-    let engine = app.providers.engine().await?;
-    let mut caches = engine.caches().await?;
-    caches.retain(|cache| upstreams.is_empty() || upstreams.contains(&cache.upstream));
-    for cache in &caches {
-        engine.delete_cache(cache).await?;
+    let mut deleted = Vec::new();
+    for engine in app.providers.engines().await? {
+        let mut caches = engine.caches().await?;
+        caches.retain(|cache| upstreams.is_empty() || upstreams.contains(&cache.upstream));
+        for cache in caches {
+            engine.delete_cache(&cache).await?;
+            deleted.push(cache.upstream);
+        }
     }
-    app.terminal
-        .say(format_args!("Deleted caches: {}", go_list(caches.iter().map(|it| &*it.upstream))));
+    app.terminal.say(format_args!("Deleted caches: {}", go_list(deleted.iter().map(|it| &**it))));
     Ok(())
 }
 
@@ -117,65 +120,101 @@ async fn ports(app: &App, cluster: &str, ports: &[String]) -> Result<()> {
 
 async fn one(app: &App, name: &str, kubeconfig: &KubeconfigFlag) -> Result<()> {
     app.terminal.say(format_args!("Deleting cluster {name:?} ..."));
-    app.providers.settle(name).await.map_err(|error| failed(name, error))?;
-    let cluster = app.providers.cluster(name).await.map_err(|error| failed(name, error))?;
-    if cluster.is_none()
-        && let Err(error) = app.providers.sweep(name).await
-    {
-        app.terminal.warn(&error, error.hint());
-    }
-    delete(app, name, cluster.iter(), &Mutex::new(kubeconfig.locate())).await
+    let deletion = Deletion::new(app, kubeconfig);
+    let delete = async {
+        app.providers.settle(name).await?;
+        let cluster = app.providers.cluster_in(name, deletion.kubeconfigs()).await?;
+        deletion.delete(name, cluster.iter().collect()).await
+    };
+    delete.await.map_err(|error| failed(name, error))
 }
 
-/// With no `names`, all.
+/// With no `names`, all. One that fails does not stop the others.
 async fn several(app: &App, names: Option<Vec<String>>, kubeconfig: &KubeconfigFlag) -> Result<()> {
     for name in names.iter().flatten() {
         app.providers.settle(name).await?;
     }
-    let clusters = app.providers.clusters().await;
-    let clusters = clusters.map_err(|error| error.context("failed listing clusters for delete"))?;
-    let mut names = names.unwrap_or_else(|| clusters.iter().map(|it| it.name().into()).collect());
+    let deletion = Deletion::new(app, kubeconfig);
+    let census = app.providers.census(deletion.kubeconfigs()).await;
+    let Census { clusters, unreachable, .. } =
+        census.map_err(|error| error.context("failed listing clusters for delete"))?;
+    let mut names = names.unwrap_or_else(|| {
+        let listed = clusters.iter().map(|cluster| cluster.name().into());
+        listed.chain(unreachable.iter().map(|(name, _)| name.clone())).collect()
+    });
     let mut seen = std::collections::HashSet::new();
     names.retain(|name| seen.insert(name.clone()));
 
-    let kubeconfigs = Mutex::new(kubeconfig.locate());
     let deletions = names.iter().map(async |name| {
-        let namesakes = clusters.iter().filter(|cluster| cluster.name() == name);
-        let outcome = delete(app, name, namesakes, &kubeconfigs).await;
-        // kind exits with 0 whatever happens here, and clean-up scripts count on it.
-        outcome
-            .map_err(|error| app.terminal.warn(&error, error.hint()))
-            .ok()
-            .map(|()| name.as_str())
+        if let Some((_, silence)) = unreachable.iter().find(|(other, _)| other == name) {
+            return Err(silence.clone());
+        }
+        deletion.delete(name, clusters.iter().filter(|it| it.name() == name).collect()).await
     });
-    let deleted = join_all(deletions).await.into_iter().flatten();
-    app.terminal.say(format_args!("Deleted clusters: {}", go_list(deleted)));
-    Ok(())
+    let (mut deleted, mut left) = (Vec::new(), Vec::new());
+    for (name, outcome) in names.iter().zip(join_all(deletions).await) {
+        match outcome {
+            Ok(()) => deleted.push(name.as_str()),
+            Err(error) => {
+                app.terminal.error(&failed(name, error));
+                left.push(name.as_str());
+            }
+        }
+    }
+    app.terminal.say(format_args!("Deleted clusters: {}", go_list(deleted.into_iter())));
+    if left.is_empty() {
+        return Ok(());
+    }
+    Err(Error::new(format!("failed to delete clusters: {}", go_list(left.into_iter())))
+        .with_hint("follow the hints above, and run it again"))
 }
 
-/// Removes the containers, the kubeconfig entries and the unit, each whatever becomes of the others.
-/// The mutex spares parallel deletions from polling for the file's lock.
-async fn delete(
-    app: &App,
-    name: &str,
-    clusters: impl Iterator<Item = &Cluster>,
-    kubeconfigs: &Mutex<Result<Kubeconfigs>>,
-) -> Result<()> {
-    let containers = clusters.map(async |cluster| {
-        cluster.delete().await?;
-        let nodes = cluster.nodes().iter().map(|node| node.name());
-        app.terminal.say(format_args!("Deleted nodes: {}", go_list(nodes)));
-        Ok(())
-    });
-    let containers = join_all(containers).await;
-    // Last, since a create that the deletion has waited for writes them last.
-    let entries =
-        async { kubeconfigs.lock().await.as_ref().map_err(Error::clone)?.remove(name).await }.await;
-    containers
-        .into_iter()
-        .chain([entries, Autostart::remove(name)])
-        .collect::<Result<()>>()
-        .map_err(|error| failed(name, error))
+struct Deletion<'a> {
+    app: &'a App,
+    /// Containers are removed even if there is no place for a kubeconfig.
+    kubeconfigs: Result<Kubeconfigs>,
+    /// Spares parallel deletions from polling for the file's lock.
+    turn: Mutex<()>,
+}
+
+impl<'a> Deletion<'a> {
+    fn new(app: &'a App, kubeconfig: &KubeconfigFlag) -> Self {
+        Self { app, kubeconfigs: kubeconfig.locate(), turn: Mutex::default() }
+    }
+
+    fn kubeconfigs(&self) -> Option<&Kubeconfigs> {
+        self.kubeconfigs.as_ref().ok()
+    }
+
+    /// Removes the containers of the `clusters` that have this name. The kubeconfig entries and the
+    /// unit go only once those have, since they lead to whatever is left.
+    async fn delete(&self, name: &str, clusters: Vec<&Cluster>) -> Result<()> {
+        let App { providers, terminal, .. } = self.app;
+        if clusters.is_empty() {
+            if let Some(namesake) = providers.namesake(name, self.kubeconfigs()).await {
+                let holder = namesake.engine().name();
+                terminal.warn(
+                    format!(
+                        "cluster {name:?} is on {holder}, and stays with its kubeconfig entries"
+                    ),
+                    Some(&format!("to delete that one, give --provider {holder}")),
+                );
+                return Ok(());
+            }
+            providers.sweep(name).await?;
+        }
+        let containers = clusters.iter().map(async |cluster| {
+            cluster.delete().await?;
+            let nodes = cluster.nodes().iter().map(|node| node.name());
+            terminal.say(format_args!("Deleted nodes: {}", go_list(nodes)));
+            Ok(())
+        });
+        join_all(containers).await.into_iter().collect::<Result<()>>()?;
+
+        let _turn = self.turn.lock().await;
+        let entries = async { self.kubeconfigs.as_ref().map_err(Error::clone)?.remove(name).await };
+        entries.await.and(Autostart::remove(name)).map(|()| providers.forget(name))
+    }
 }
 
 fn failed(name: &str, error: Error) -> Error {

@@ -4,7 +4,7 @@ use clap::{Args, Subcommand};
 use futures_util::future::try_join_all;
 use rekind_core::kubeconfig::Entry;
 use rekind_core::plugin::ProviderStatus;
-use rekind_core::{Cluster, PublishedPort, Result, Snapshot};
+use rekind_core::{Cluster, Engine, PublishedPort, Result, Snapshot};
 use serde_json::{Value, json};
 
 use crate::app::App;
@@ -93,7 +93,8 @@ impl Get {
 }
 
 async fn caches(app: &App, output: &OutputFlag) -> Result<()> {
-    let caches = app.providers.engine().await?.caches().await?;
+    let engines = app.providers.engines().await?;
+    let caches = try_join_all(engines.iter().map(Engine::caches)).await?.concat();
     let rows = caches.iter().map(|cache| {
         [&*cache.upstream, if cache.running { "running" } else { "stopped" }, &cache.name]
             .map(String::from)
@@ -101,8 +102,15 @@ async fn caches(app: &App, output: &OutputFlag) -> Result<()> {
     output.print(app, json!(caches), (["UPSTREAM", "STATE", "CONTAINER"], 3), rows)
 }
 
+/// Those that can be reached, with a warning for each of the others.
+async fn all_clusters(app: &App) -> Result<Vec<Cluster>> {
+    let census = app.providers.census(None).await?;
+    census.unreachable.iter().for_each(|(_, silence)| app.terminal.warn(silence, silence.hint()));
+    Ok(census.clusters)
+}
+
 async fn clusters(app: &App, output: &OutputFlag) -> Result<()> {
-    let clusters = app.providers.clusters().await?;
+    let clusters = all_clusters(app).await?;
     if output.format().is_none() {
         let mut names: Vec<_> = clusters.iter().map(|cluster| cluster.name()).collect();
         names.dedup();
@@ -136,7 +144,7 @@ async fn nodes(app: &App, cluster: Option<String>, output: &OutputFlag) -> Resul
             Vec::from_iter(app.providers.cluster(&name).await?),
             format!("No kind nodes found for cluster {name:?}."),
         ),
-        None => (app.providers.clusters().await?, "No kind nodes for any cluster.".into()),
+        None => (all_clusters(app).await?, "No kind nodes for any cluster.".into()),
     };
     if output.format().is_none() {
         let nodes = clusters.iter().flat_map(|cluster| cluster.nodes());

@@ -12,6 +12,7 @@ use futures_util::future::try_join_all;
 use tokio::time::{Instant, sleep};
 
 use super::labels;
+use crate::plugin::whereabouts;
 use crate::{Engine, Error, Reporter, Result, host};
 
 const FORMAT: &str = "1";
@@ -125,6 +126,10 @@ impl Journal {
 
     /// From now until [`end`](Self::end), the containers of `creations` are not worth keeping.
     pub(crate) fn begin(&mut self, engine: &Engine, creations: &[&str]) {
+        let cluster = self.file.as_ref().and_then(|(_, path)| path.file_stem()?.to_str());
+        if let Some(cluster) = cluster {
+            whereabouts::note(cluster, engine.name());
+        }
         let creations = creations.join(",");
         self.write(&format!("{FORMAT} {} {creations}\n", engine.name()));
         self.unfinished = Some(Unfinished { provider: engine.name().into(), creations });

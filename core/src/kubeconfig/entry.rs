@@ -15,8 +15,10 @@ pub struct Entry {
     document: Document,
 }
 
+pub(super) const PREFIX: &str = "kind-";
+
 pub(super) fn name(cluster: &str) -> String {
-    format!("kind-{cluster}")
+    format!("{PREFIX}{cluster}")
 }
 
 impl Entry {

@@ -14,6 +14,7 @@ pub use entry::Entry;
 use self::lock::Lock;
 use crate::Result;
 use crate::error::Context;
+use crate::json::Json;
 
 /// How long to wait for another program's lock. They hold it for milliseconds.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -61,6 +62,14 @@ impl Kubeconfigs {
         let mut document = file::read(path)?;
         document.merge(entry.document());
         file::write(path, &document)
+    }
+
+    /// The clusters that have an entry in any of the files that can be read.
+    pub(crate) fn clusters(&self) -> Vec<String> {
+        let documents = self.candidates.iter().filter_map(|path| file::read(path).ok());
+        let lists: Vec<_> = documents.filter_map(|mut it| it.0.remove("clusters")).collect();
+        let names = lists.iter().flat_map(Json::items).map(|item| item["name"].text());
+        names.filter_map(|name| name.strip_prefix(entry::PREFIX)).map(Into::into).collect()
     }
 
     /// Takes a cluster's entries out of every file. One that fails does not stop the others.

@@ -3,6 +3,7 @@
 //! Every provider is reached through the same C table, whether it is a library or linked in.
 
 mod call;
+mod clusters;
 mod connection;
 mod load;
 mod log;
@@ -15,6 +16,8 @@ mod table;
 #[cfg(test)]
 #[cfg(target_os = "linux")]
 mod tests;
+pub(crate) mod whereabouts;
 
+pub use clusters::Census;
 pub use providers::{ProviderStatus, Providers};
 pub use table::Origin;

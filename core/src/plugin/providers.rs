@@ -14,8 +14,7 @@ use super::load::load;
 use super::race::PATIENCE;
 use super::search::SearchPath;
 use super::table::{Origin, Plugin};
-use crate::cluster::Journal;
-use crate::{Cluster, Engine, Error, Reporter, Result};
+use crate::{Engine, Error, Reporter, Result};
 
 const PROVIDER: &str = "REKIND_PROVIDER";
 const KIND_PROVIDER: &str = "KIND_EXPERIMENTAL_PROVIDER";
@@ -23,7 +22,7 @@ const KIND_PROVIDER: &str = "KIND_EXPERIMENTAL_PROVIDER";
 /// The providers that can be used, and the user's choice among them.
 ///
 /// A provider is loaded when it is first needed. It is closed when this and every [`Engine`] and
-/// [`Cluster`] that came from it have been dropped, so drop them before `std::process::exit`.
+/// [`Cluster`](crate::Cluster) that came from it have been dropped, so drop them before `std::process::exit`.
 pub struct Providers {
     reporter: Reporter,
     environment: Environment,
@@ -41,6 +40,12 @@ pub(super) struct Environment {
     pub search_path: Result<SearchPath>,
     pub provider: Option<String>,
     pub kind_provider: Option<String>,
+}
+
+/// What came of asking several engines, in the order of preference.
+pub(super) struct Poll<'a, T> {
+    pub answers: Vec<T>,
+    pub silent: Vec<(&'a str, Error)>,
 }
 
 /// A provider, and whether its engine answers.
@@ -124,8 +129,7 @@ impl Providers {
         if let Some(name) = self.asked_for() {
             return self.connect(name);
         }
-        let answering = |engine: Engine| async move { probe(&engine).await.map(|_| engine) };
-        let mut engines = self.ask_all(answering, |_| true).await?;
+        let mut engines = self.ask_all(answering, |_| true).await?.answers;
         let engine = engines.pop().ok_or_else(no_engine)?;
         // A missing engine is common. A missing library is a broken installation.
         for name in self.detected.iter().take_while(|name| self.unaliased(name) != engine.name()) {
@@ -138,6 +142,11 @@ impl Providers {
         Ok(engine)
     }
 
+    /// The engine that was asked for, or else all that answer.
+    pub async fn engines(&self) -> Result<Vec<Engine>> {
+        Ok(self.ask_all(answering, |_| false).await?.answers)
+    }
+
     /// Whether the user has named a provider.
     pub fn is_chosen(&self) -> bool {
         self.asked_for().is_some()
@@ -146,53 +155,6 @@ impl Providers {
     /// The engine of this provider or alias. It is not contacted yet.
     pub async fn engine_named(&self, name: &str) -> Result<Engine> {
         self.connect(name)
-    }
-
-    /// The clusters of the engine that was asked for, or else of all that answer, sorted by name.
-    pub async fn clusters(&self) -> Result<Vec<Cluster>> {
-        if let Some(name) = self.asked_for() {
-            return self.connect(name)?.clusters().await;
-        }
-        let list = |engine: Engine| async move { engine.clusters().await };
-        let mut clusters = self.ask_all(list, |_| false).await?.concat();
-        clusters.sort_by(|a, b| a.name().cmp(b.name()));
-        Ok(clusters)
-    }
-
-    /// The cluster of that name on the engine that was asked for, or else on the most preferred
-    /// engine that has one.
-    pub async fn cluster(&self, name: &str) -> Result<Option<Cluster>> {
-        if let Some(provider) = self.asked_for() {
-            return self.connect(provider)?.cluster(name).await;
-        }
-        let find = |engine: Engine| async move { engine.cluster(name).await };
-        Ok(self.ask_all(find, Option::is_some).await?.pop().flatten())
-    }
-
-    /// Waits for any other command that is changing the cluster of that name, and removes the
-    /// containers of a create or delete that was cut short.
-    pub async fn settle(&self, cluster: &str) -> Result<()> {
-        if !Journal::exists(cluster) {
-            return Ok(());
-        }
-        let mut journal = Journal::open(cluster, &self.reporter).await?;
-        let Some(provider) = journal.unfinished_on() else { return Ok(()) };
-        // The engine in use may be that provider under an alias.
-        let engine = match self.engine().await? {
-            engine if engine.name() == provider => Ok(engine),
-            _ => self.connect(provider),
-        };
-        if let Err(error) = async { journal.recover(&engine?).await }.await {
-            self.reporter
-                .fault(&error.context("cannot remove what an interrupted command has left"));
-        }
-        Ok(())
-    }
-
-    /// Removes the proxies and the registry of a cluster that has no nodes, as when kind has deleted it.
-    pub async fn sweep(&self, cluster: &str) -> Result<()> {
-        crate::cluster::forget(cluster).await;
-        self.engine().await?.remove_companions(cluster).await
     }
 
     /// Loads and probes every provider: those that are detected, in order, and then the rest.
@@ -238,12 +200,53 @@ impl Providers {
         None
     }
 
-    /// The answers of the detected engines, up to the first that `settles` the matter.
-    async fn ask_all<T, F: Future<Output = Result<T>>>(
+    pub(super) fn reporter(&self) -> &Reporter {
+        &self.reporter
+    }
+
+    pub(super) fn detected(&self) -> impl Iterator<Item = &str> {
+        self.detected.iter().map(|name| self.unaliased(name))
+    }
+
+    /// As [`poll`](Self::poll), with a warning for each silence that is unusual.
+    pub(super) async fn ask_all<T, F: Future<Output = Result<T>>>(
         &self,
         ask: impl Fn(Engine) -> F,
         settles: impl Fn(&T) -> bool,
-    ) -> Result<Vec<T>> {
+    ) -> Result<Poll<'_, T>> {
+        let poll = self.poll(ask, settles).await?;
+        for (name, error) in &poll.silent {
+            match error.kind() {
+                // Few machines have every engine, and let the user reach it.
+                ErrorKind::Unavailable | ErrorKind::PermissionDenied => {
+                    tracing::debug!("skipping {name}: {error}")
+                }
+                _ => self.warn_of_skipping(name, error.clone()),
+            }
+        }
+        Ok(poll)
+    }
+
+    /// The answer of the engine that was asked for, or else those of the detected ones.
+    pub(super) async fn poll<T, F: Future<Output = Result<T>>>(
+        &self,
+        ask: impl Fn(Engine) -> F,
+        settles: impl Fn(&T) -> bool,
+    ) -> Result<Poll<'_, T>> {
+        match self.asked_for() {
+            Some(name) => {
+                Ok(Poll { answers: vec![ask(self.connect(name)?).await?], silent: Vec::new() })
+            }
+            None => self.poll_detected(ask, settles).await,
+        }
+    }
+
+    /// Up to the first answer that `settles` the matter. There is at least one.
+    pub(super) async fn poll_detected<T, F: Future<Output = Result<T>>>(
+        &self,
+        ask: impl Fn(Engine) -> F,
+        settles: impl Fn(&T) -> bool,
+    ) -> Result<Poll<'_, T>> {
         self.search_path()?;
         let questions = self.detected.iter().map(|name| async { ask(self.connect(name)?).await });
         let outcomes = PATIENCE.race(questions.collect(), settles).await;
@@ -259,16 +262,7 @@ impl Providers {
         if answers.is_empty() {
             return Err(no_engine().with_evidence("Providers", &list(&failures)));
         }
-        for (name, error) in failures {
-            match error.kind() {
-                // Few machines have every engine, and let the user reach it.
-                ErrorKind::Unavailable | ErrorKind::PermissionDenied => {
-                    tracing::debug!("skipping {name}: {error}")
-                }
-                _ => self.warn_of_skipping(name, error),
-            }
-        }
-        Ok(answers)
+        Ok(Poll { answers, silent: failures })
     }
 
     fn warn_of_skipping(&self, name: &str, error: Error) {
@@ -316,6 +310,10 @@ async fn probe(engine: &Engine) -> Result<Probe> {
     Ok(engine.provider().probe(Empty {}, engine.call()).await?)
 }
 
+async fn answering(engine: Engine) -> Result<Engine> {
+    probe(&engine).await.map(|_| engine)
+}
+
 fn no_engine() -> Error {
     Error::new("no container engine answers").with_hint("install or start one of these engines")
 }
@@ -326,7 +324,7 @@ fn too_slow(name: &str) -> Error {
 }
 
 /// Each provider's reason, with its remedy below.
-fn list(failures: &[(&str, Error)]) -> String {
+pub(super) fn list(failures: &[(&str, Error)]) -> String {
     let mut text = String::new();
     for (name, error) in failures {
         let remedy = error.hint().map(|hint| format!("  {hint}\n")).unwrap_or_default();

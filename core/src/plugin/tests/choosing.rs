@@ -61,6 +61,35 @@ async fn engines_that_are_dead_or_forbidden_are_skipped_quietly() {
 }
 
 #[tokio::test]
+async fn a_cluster_that_only_a_kubeconfig_knows_may_be_on_a_silent_engine_that_is_installed() {
+    let bench = Bench::new();
+    bench.compile("good", &[]);
+    bench.compile("forbidden", &FORBIDDEN);
+    // Only one of these two is the name of a program.
+    bench.compile("sh", &DEAD);
+    bench.compile("uninstalled", &DEAD);
+    let path = bench.directory.path().join("kubeconfig");
+    fs::write(&path, "clusters: [{name: kind-lost}, {name: kind-good}, {name: other}]").unwrap();
+    let kubeconfigs = crate::kubeconfig::Kubeconfigs::locate(Some(&path)).unwrap();
+    let beside = |silent| bench.providers().detect("good").detect(silent);
+    let find = async |providers: &Providers, name| {
+        let found = providers.cluster_in(name, Some(&kubeconfigs)).await;
+        found.map(|it| it.is_some()).map_err(|error| error.to_string())
+    };
+    for silent in ["sh", "forbidden"] {
+        let providers = beside(silent);
+        let doubt = format!(r#"cluster "lost" may be on {silent}, which does not answer"#);
+        assert_eq!(find(&providers, "lost").await, Err(doubt));
+        assert_eq!(find(&providers, "good").await, Ok(true));
+        assert_eq!(find(&providers, "other").await, Ok(false));
+        let census = providers.census(Some(&kubeconfigs)).await.unwrap();
+        assert!(census.unreachable.iter().any(|(name, _)| name == "lost"));
+        assert_eq!(find(&beside(silent).prefer(Some("good")), "lost").await, Ok(false));
+    }
+    assert_eq!(find(&beside("uninstalled"), "lost").await, Ok(false));
+}
+
+#[tokio::test]
 async fn a_missing_library_is_named_if_its_engine_would_have_been_preferred() {
     let bench = Bench::new();
     bench.compile("good", &[]);
