@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::checks::{dev_on, listed, nothing_is_left};
 
-const LIMIT: std::time::Duration = std::time::Duration::from_secs(120);
+pub(crate) const LIMIT: std::time::Duration = std::time::Duration::from_secs(120);
 
 #[test]
 fn on_docker() {
@@ -59,7 +59,7 @@ fn an_ingress_serves_https(cluster: &Cluster) {
 
 /// `name` may start with a namespace and a slash.
 #[track_caller]
-fn apply(cluster: &Cluster, api_version: &str, kind: &str, name: &str, spec: Value) {
+pub(crate) fn apply(cluster: &Cluster, api_version: &str, kind: &str, name: &str, spec: Value) {
     let (namespace, name) = name.split_once('/').unwrap_or(("default", name));
     let metadata = json!({"name": name, "namespace": namespace});
     cluster.apply(
@@ -70,7 +70,7 @@ fn apply(cluster: &Cluster, api_version: &str, kind: &str, name: &str, spec: Val
 
 /// A pod that answers with its name, and a Service of that name.
 #[track_caller]
-fn backend(cluster: &Cluster, name: &str, pod_spec: Value) {
+pub(crate) fn backend(cluster: &Cluster, name: &str, pod_spec: Value) {
     cluster.run_pod_with(name, "hostname >/var/www/index.html; httpd -f -h /var/www", pod_spec);
     let spec = json!({"selector": {"app": name}, "ports": [{"name": "web", "port": 80}]});
     apply(cluster, "v1", "Service", name, spec);
@@ -78,7 +78,7 @@ fn backend(cluster: &Cluster, name: &str, pod_spec: Value) {
 
 /// A LoadBalancer Service on port 80, unless `spec` has other ports.
 #[track_caller]
-fn balance(cluster: &Cluster, name: &str, app: &str, mut spec: Value) {
+pub(crate) fn balance(cluster: &Cluster, name: &str, app: &str, mut spec: Value) {
     spec["type"] = "LoadBalancer".into();
     for (field, default) in [("selector", json!({"app": app})), ("ports", json!([{"port": 80}]))] {
         spec.as_object_mut().unwrap().entry(field).or_insert(default);
@@ -88,7 +88,7 @@ fn balance(cluster: &Cluster, name: &str, app: &str, mut spec: Value) {
 
 /// What `get services` says. Ingresses have no name there.
 #[track_caller]
-fn url(cluster: &Cluster, name: &str, port: u16) -> String {
+pub(crate) fn url(cluster: &Cluster, name: &str, port: u16) -> String {
     retry(LIMIT, || {
         let all = listed(cluster.shell(), "services");
         let found =
@@ -99,7 +99,7 @@ fn url(cluster: &Cluster, name: &str, port: u16) -> String {
 }
 
 #[track_caller]
-fn answers(cluster: &Cluster, request: &str, expected: &str) {
+pub(crate) fn answers(cluster: &Cluster, request: &str, expected: &str) {
     cluster
         .shell()
         .eventually(format!("curl -sS --max-time 5 {request} | diff - <(echo {expected})"));
@@ -129,7 +129,7 @@ const GATEWAY_API: &str = "gateway.networking.k8s.io/v1";
 
 /// The Gateway `edge`, and the HTTPRoute `main`, which leads to the Service `one`.
 #[track_caller]
-fn gateway(cluster: &Cluster, listeners: Value) {
+pub(crate) fn gateway(cluster: &Cluster, listeners: Value) {
     let spec = json!({"gatewayClassName": "cloud-provider-kind", "listeners": listeners});
     apply(cluster, GATEWAY_API, "Gateway", "edge", spec);
     let spec = json!({"parentRefs": [{"name": "edge"}], "rules": [{"backendRefs": [{"name": "one", "port": 80}]}]});

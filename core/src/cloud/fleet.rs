@@ -1,7 +1,7 @@
 //! One controller's proxies. Each is changed by a task of its own, so a slow one holds up no other.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,8 +10,9 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Options;
+use super::claims::Claims;
 use crate::error::Context;
-use crate::proxy::{Proxies, Proxy};
+use crate::proxy::{Holding, Proxies, Proxy};
 use crate::{Result, host};
 
 /// How often failures are tried again, and containers that have stopped or gone are looked for.
@@ -19,7 +20,7 @@ const AUDIT: Duration = Duration::from_secs(10);
 
 /// By purpose.
 pub(super) type Members = BTreeMap<String, Member>;
-type Outcome = Result<Vec<IpAddr>>;
+type Outcome = Result<Holding>;
 
 #[derive(Default)]
 pub(super) struct Member {
@@ -76,7 +77,12 @@ impl Fleet {
     }
 
     /// Sets about making the fleet be `wanted`.
-    pub(super) fn steer(&mut self, mut wanted: BTreeMap<String, Proxy>) {
+    pub(super) fn steer(
+        &mut self,
+        mut wanted: BTreeMap<String, Proxy>,
+        claims: impl FnOnce() -> Claims,
+    ) {
+        let claims = LazyCell::new(claims);
         for purpose in wanted.keys() {
             self.members.entry(purpose.clone()).or_default();
         }
@@ -87,11 +93,13 @@ impl Fleet {
             }
             *member = Member { given: given.clone(), outcome: None, busy: true };
             let (proxies, purpose) = (self.proxies.clone(), purpose.clone());
-            let logs = self.logs_directory.clone();
+            let (given, logs) = (given.map(|it| claims.inform(it)), self.logs_directory.clone());
             self.tasks.spawn(async move {
                 let outcome = match given {
-                    Some(proxy) => proxies.apply(&proxy).await,
-                    None => retire(&proxies, &purpose, logs.as_deref()).await.map(|()| Vec::new()),
+                    Some(proxy) => establish(&proxies, &proxy).await,
+                    None => retire(&proxies, &purpose, logs.as_deref())
+                        .await
+                        .map(|()| Holding::default()),
                 };
                 (purpose, outcome)
             });
@@ -134,6 +142,12 @@ impl Fleet {
         }
         true
     }
+}
+
+async fn establish(proxies: &Proxies, proxy: &Proxy) -> Outcome {
+    let addresses = proxies.apply(proxy).await?;
+    let details = proxies.cluster.engine().inspect(&proxies.container_name(&proxy.purpose)).await?;
+    Ok(Holding { addresses, ports: details.ports })
 }
 
 async fn retire(proxies: &Proxies, purpose: &str, logs: Option<&Path>) -> Result<()> {

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use rekind_plugin_api::message::Protocol;
 use serde_json::{Value, json};
 
 use super::backends::Upstream;
 use super::certificates::Certificate;
+use super::claims::Owner;
 use super::http::{self, ANY, Listener, Path, Rank, Rule};
 use super::kinds::{INGRESS, INGRESS_CLASS};
 use super::pass::{Fault, Pass, Write};
@@ -17,6 +19,15 @@ pub(super) const PURPOSE: &str = "ingress";
 const CLASS: &str = "cloud-provider-kind";
 const CONTROLLER: &str = "kind.sigs.k8s.io/ingress-controller";
 const IS_DEFAULT: &str = "ingressclass.kubernetes.io/is-default-class";
+const HTTP: u16 = 80;
+const HTTPS: u16 = 443;
+
+pub(super) fn owners(world: &World) -> impl Iterator<Item = Owner<'_>> {
+    world.all(&INGRESS).filter(|ingress| is_ours(world, ingress)).map(|object| {
+        let ports = [HTTP, HTTPS].map(|port| (port, Protocol::Tcp)).into();
+        Owner { purpose: PURPOSE.into(), object, ports }
+    })
+}
 
 /// `fallback` serves the names for which no Ingress has a certificate.
 pub(super) fn reconcile(world: &World, pass: &mut Pass, default: bool, fallback: &Certificate) {
@@ -40,9 +51,11 @@ pub(super) fn reconcile(world: &World, pass: &mut Pass, default: bool, fallback:
         certificates,
         rules: rules.clone(),
     };
-    let listeners = [listener(80, None), listener(443, Some(certificates))];
+    let listeners = [listener(HTTP, None), listener(HTTPS, Some(certificates))];
 
-    let Some(outcome) = pass.want(http::proxy(PURPOSE.into(), &listeners)) else { return };
+    let Some(outcome) = pass.want(http::proxy(PURPOSE.into(), &listeners), &ingresses) else {
+        return;
+    };
     for ingress in ingresses {
         match &outcome {
             Err(message) => pass.warn(ingress, Fault("SyncFailed", message.clone())),

@@ -7,6 +7,7 @@ mod api;
 mod backends;
 mod bundles;
 mod certificates;
+mod claims;
 mod crds;
 mod endpoints;
 mod fleet;
@@ -143,7 +144,8 @@ pub async fn run(
                         served.insert(cluster.name().to_owned());
                         let stop = &stop;
                         serving.push(async move {
-                            serve::until_gone(&cluster, options, lease, stop).await;
+                            let served = serve::until_gone(&cluster, options, lease, stop).await;
+                            served.unwrap_or_else(|error| reporter.fault(&error));
                             cluster.name().to_owned()
                         });
                     }
@@ -168,11 +170,10 @@ impl Cluster {
         let stop = CancellationToken::new();
         let mut serving = pin!(serve::until_gone(self, options, Lease::take(self.name())?, &stop));
         tokio::select! {
-            () = &mut serving => return Ok(()),
+            outcome = &mut serving => return outcome,
             () = ended => stop.cancel(),
         }
-        serving.await;
-        Ok(())
+        serving.await
     }
 
     /// Whether it was made with a cloud provider, and none serves it now.

@@ -6,12 +6,13 @@ use std::net::IpAddr;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::claims;
 use super::fleet::Members;
 use super::kinds::Kind;
 use super::world::Object;
 use crate::Error;
 use crate::json::Json;
-use crate::proxy::Proxy;
+use crate::proxy::{Holding, Proxy};
 
 pub(super) struct Pass<'a> {
     members: &'a Members,
@@ -37,11 +38,25 @@ impl<'a> Pass<'a> {
     }
 
     /// Asks for a proxy. Once it is as asked, or has failed to be, returns its addresses or why not.
-    pub(super) fn want(&mut self, proxy: Proxy) -> Option<Result<&'a [IpAddr], String>> {
+    /// Its `owners` record what it holds.
+    pub(super) fn want(
+        &mut self,
+        proxy: Proxy,
+        owners: &[&Object],
+    ) -> Option<Result<&'a [IpAddr], String>> {
         let member = self.members.get(&proxy.purpose);
         let outcome = member.and_then(|member| member.outcome_of(&proxy));
         self.proxies.insert(proxy.purpose.clone(), proxy);
-        outcome.map(|outcome| outcome.as_deref().map_err(in_full))
+        if let Some(Ok(holding)) = outcome {
+            owners.iter().for_each(|owner| self.record(owner, Some(holding)));
+        }
+        outcome.map(|outcome| outcome.as_ref().map(|it| &*it.addresses).map_err(in_full))
+    }
+
+    pub(super) fn record(&mut self, owner: &Object, holding: Option<&Holding>) {
+        if let Some(patch) = claims::record(owner, holding) {
+            self.patch(owner, patch);
+        }
     }
 
     pub(super) fn has_proxy(&self, purpose: &str) -> bool {

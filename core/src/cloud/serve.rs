@@ -7,11 +7,12 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{LocalBoxFuture, join_all};
 use tokio::sync::watch;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::api::Api;
 use super::certificates::Certificate;
+use super::claims::{self, Claims};
 use super::fleet::Fleet;
 use super::kinds::*;
 use super::lease::Lease;
@@ -23,14 +24,18 @@ use crate::{Cluster, Result};
 
 const HEARTBEAT: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_secs(2);
+/// How long a kind that cannot be listed holds up the controllers that do not read it.
+const CLAIMS_LIMIT: Duration = Duration::from_secs(30);
 
 /// What each controller reads. Each list starts with the one before it.
 #[rustfmt::skip]
 const GATEWAY_KINDS: &[&Kind] = &[
     &NODE, &SERVICE,
     &ENDPOINT_SLICE, &SECRET, &INGRESS_CLASS, &INGRESS,
-    &NAMESPACE, &GATEWAY_CLASS, &GATEWAY, &HTTP_ROUTE, &GRPC_ROUTE, &REFERENCE_GRANT,
+    &GATEWAY_CLASS, &GATEWAY,
+    &NAMESPACE, &HTTP_ROUTE, &GRPC_ROUTE, &REFERENCE_GRANT,
 ];
+const CLAIMS_KINDS: &[&Kind] = GATEWAY_KINDS.split_at(8).0;
 const INGRESS_KINDS: &[&Kind] = GATEWAY_KINDS.split_at(6).0;
 const SERVICE_KINDS: &[&Kind] = GATEWAY_KINDS.split_at(2).0;
 
@@ -39,7 +44,7 @@ pub(super) async fn until_gone(
     options: &Options,
     lease: Lease,
     stop: &CancellationToken,
-) {
+) -> Result<()> {
     let (name, engine) = (cluster.name(), cluster.engine());
     let proxies = Arc::new(Proxies::new(cluster, options.image.as_deref(), options.listen_address));
     let attend = async {
@@ -59,13 +64,14 @@ pub(super) async fn until_gone(
             sleep(RETRY).await;
         }
     };
-    tokio::select! {
-        ended = attend => ended.unwrap_or_else(|error| engine.reporter().fault(&error)),
-        () = lease.revoked() => {}
-        () = stop.cancelled() => {}
-    }
+    let outcome = tokio::select! {
+        ended = attend => ended,
+        () = lease.revoked() => Ok(()),
+        () = stop.cancelled() => Ok(()),
+    };
     proxies.settle().await;
     engine.reporter().note(format!("{name}: no longer served"));
+    outcome
 }
 
 /// Ends when the API server has stopped answering.
@@ -74,11 +80,13 @@ async fn serve(cluster: &Cluster, options: &Options, proxies: &Arc<Proxies>) -> 
     let version = api.version().await?;
     api.note(format!("serving Kubernetes {version}"));
     let world = &watch::Sender::new(World::default());
-    let site = Site { api, world, proxies, options };
+    let first = if options.channel == Channel::Disabled { SERVICE_KINDS } else { CLAIMS_KINDS };
+    let low_ports = claims::may_bind_low_ports(options.listen_address);
+    let site = Site { api, world, proxies, options, first, low_ports };
 
     let mut tasks: Vec<LocalBoxFuture<()>> = vec![
         proxies.site().map(drop).boxed_local(),
-        site.follow(SERVICE_KINDS).boxed_local(),
+        site.follow(first).boxed_local(),
         site.control(services::PURPOSE, SERVICE_KINDS, |world, pass| {
             nodes::initialize(world, pass);
             services::reconcile(world, pass);
@@ -94,10 +102,9 @@ async fn serve(cluster: &Cluster, options: &Options, proxies: &Arc<Proxies>) -> 
             // They go on without ours, since the user may bring others.
             let retries = crds::install(api, options).await;
             let control = site.control(gateway::PURPOSE, GATEWAY_KINDS, gateway::reconcile);
-            tokio::join!(retries, site.follow(&GATEWAY_KINDS[INGRESS_KINDS.len()..]), control);
+            tokio::join!(retries, site.follow(&GATEWAY_KINDS[first.len()..]), control);
         };
         tasks.extend([
-            site.follow(&INGRESS_KINDS[SERVICE_KINDS.len()..]).boxed_local(),
             site.control(ingress::PURPOSE, INGRESS_KINDS, ingresses).boxed_local(),
             gateways.boxed_local(),
         ]);
@@ -119,6 +126,9 @@ struct Site<'a> {
     world: &'a watch::Sender<World>,
     proxies: &'a Arc<Proxies>,
     options: &'a Options,
+    /// The kinds that are followed from the start, among which are all that can have a claim.
+    first: &'static [&'static Kind],
+    low_ports: bool,
 }
 
 impl Site<'_> {
@@ -135,14 +145,17 @@ impl Site<'_> {
         reconcile: impl Fn(&World, &mut Pass),
     ) {
         let mut world = self.world.subscribe();
-        let is_listed = |world: &World| reads.iter().all(|kind| world.has_listed(kind));
-        drop(world.wait_for(is_listed).await);
+        let are_listed =
+            |world: &World, kinds: &[&Kind]| kinds.iter().all(|it| world.has_listed(it));
+        drop(world.wait_for(|world| are_listed(world, reads)).await);
+        // Or it might take what belongs to another controller's proxy that is not back yet.
+        drop(timeout(CLAIMS_LIMIT, world.wait_for(|world| are_listed(world, self.first))).await);
         let mut fleet = Fleet::adopt(self.proxies, purpose, self.options).await;
         loop {
             let mut pass = Pass::new(fleet.members());
             reconcile(&world.borrow_and_update(), &mut pass);
             let Pass { proxies, writes, .. } = pass;
-            fleet.steer(proxies);
+            fleet.steer(proxies, || Claims::of(&world.borrow(), self.low_ports));
             self.api.carry_out(writes).await;
             tokio::select! {
                 _ = world.changed() => {}

@@ -7,6 +7,7 @@ use rekind_plugin_api::message::Protocol;
 use serde_json::{Value, json};
 
 use super::backends::Upstream;
+use super::claims::Owner;
 use super::kinds::SERVICE;
 use super::nodes;
 use super::pass::{Fault, Pass};
@@ -24,14 +25,40 @@ const SOURCE_RANGES: &str = "service.beta.kubernetes.io/load-balancer-source-ran
 const KUBE_PROXY_HEALTH: u16 = 10256;
 const FAILED: &str = "SyncLoadBalancerFailed";
 
+fn all(world: &World) -> impl Iterator<Item = &Object> {
+    let is_ours = |class: Option<&str>| class.is_none_or(|class| class == CLASS);
+    world.all(&SERVICE).filter(move |it| is_ours(it["spec"]["loadBalancerClass"].as_str()))
+}
+
+fn wants_proxy(service: &Object) -> bool {
+    service["spec"]["type"] == "LoadBalancer" && service["metadata"]["deletionTimestamp"].is_null()
+}
+
+fn purpose(service: &Object) -> String {
+    format!("{PURPOSE}/{}/{}", service.namespace, service.name)
+}
+
+/// The number and protocol of a port that can be served.
+fn door(port: &Value) -> Option<(u16, Protocol)> {
+    let protocol = match port["protocol"].text() {
+        "TCP" => Protocol::Tcp,
+        "UDP" => Protocol::Udp,
+        _ => return None,
+    };
+    Some((port["port"].port()?, protocol))
+}
+
+pub(super) fn owners(world: &World) -> impl Iterator<Item = Owner<'_>> {
+    all(world).filter(|service| wants_proxy(service)).map(|object| {
+        let ports = object["spec"]["ports"].items().iter().filter_map(door).collect();
+        Owner { purpose: purpose(object), object, ports }
+    })
+}
+
 pub(super) fn reconcile(world: &World, pass: &mut Pass) {
-    for service in world.all(&SERVICE) {
-        let (metadata, spec) = (&service["metadata"], &service["spec"]);
-        if spec["loadBalancerClass"].as_str().is_some_and(|class| class != CLASS) {
-            continue;
-        }
-        let purpose = format!("{PURPOSE}/{}/{}", service.namespace, service.name);
-        let is_wanted = spec["type"] == "LoadBalancer" && metadata["deletionTimestamp"].is_null();
+    for service in all(world) {
+        let (metadata, purpose, is_wanted) =
+            (&service["metadata"], purpose(service), wants_proxy(service));
         let (ours, mut finalizers): (Vec<_>, Vec<_>) =
             metadata["finalizers"].items().iter().cloned().partition(|name| name == FINALIZER);
         let must_change =
@@ -42,6 +69,8 @@ pub(super) fn reconcile(world: &World, pass: &mut Pass) {
         }
         if is_wanted {
             serve(world, pass, service, purpose);
+        } else if metadata["deletionTimestamp"].is_null() {
+            pass.record(service, None);
         }
     }
 }
@@ -69,7 +98,7 @@ fn serve(world: &World, pass: &mut Pass, service: &Object, purpose: String) {
         ports.push(status);
     }
 
-    match pass.want(proxy) {
+    match pass.want(proxy, &[service]) {
         None => {}
         Some(Err(message)) => pass.warn(service, Fault(FAILED, message)),
         Some(Ok(addresses)) => {
@@ -114,12 +143,7 @@ fn add_door(
     port: &Value,
     clients: &Clients,
 ) -> Option<()> {
-    let protocol = match port["protocol"].text() {
-        "TCP" => Protocol::Tcp,
-        "UDP" => Protocol::Udp,
-        _ => return None,
-    };
-    let number = port["port"].port()?;
+    let (number, protocol) = door(port)?;
     let name = format!("{}-{number}", protocol.as_str());
     let mut cluster = match port["nodePort"].port() {
         Some(node_port) => node_ports(&name, world, service, node_port),

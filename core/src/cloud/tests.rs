@@ -1,15 +1,17 @@
 //! The controllers as the pure functions that they are.
 
 use proptest::prelude::*;
+use rekind_plugin_api::message::Port;
 use serde_json::{Value, json};
 
+use super::claims::Claims;
 use super::fleet::{Member, Members};
 use super::kinds::*;
 use super::pass::{Pass, Write};
 use super::world::{Object, World};
 use super::{gateway, nodes, services};
 use crate::json::Json;
-use crate::proxy::Proxy;
+use crate::proxy::{Holding, Proxy};
 
 fn world(objects: impl IntoIterator<Item = (&'static Kind, &'static str, Value)>) -> World {
     let mut world = World::default();
@@ -22,12 +24,15 @@ fn world(objects: impl IntoIterator<Item = (&'static Kind, &'static str, Value)>
     world
 }
 
-/// The proxies that are asked for, and the patches by name once they all run at 10.0.0.9.
+/// The proxies that are asked for, and the patches by name once they all run at 10.0.0.9 and
+/// publish 80 as 8080.
 fn settle(world: &World, reconcile: fn(&World, &mut Pass)) -> (Vec<Proxy>, Value) {
     let none = Members::new();
     let mut first = Pass::new(&none);
     reconcile(world, &mut first);
-    let run = |proxy| Member::settled(proxy, Ok(vec![[10, 0, 0, 9].into()]));
+    let ports = vec![Port { container_port: 80, host_port: 8080, ..Port::default() }];
+    let holding = Holding { addresses: vec![[10, 0, 0, 9].into()], ports };
+    let run = |proxy| Member::settled(proxy, Ok(holding.clone()));
     let members = first.proxies.into_iter().map(|(purpose, it)| (purpose, run(it))).collect();
     let mut second = Pass::new(&members);
     reconcile(world, &mut second);
@@ -166,8 +171,65 @@ fn a_node_that_waits_for_its_cloud_gets_addresses_and_then_loses_the_taint() {
     assert_eq!(patch(&node)["spec"]["taints"], json!([{ "key": "kept" }]));
 }
 
+/// A LoadBalancer Service on port 80.
+fn balanced(mut service: Value) -> Value {
+    let ports = json!([{ "port": 80, "protocol": "TCP" }]);
+    service["spec"] = json!({ "type": "LoadBalancer", "ipFamilies": ["IPv4"], "ports": ports });
+    service
+}
+
+/// The addresses and host ports that each Service's proxy asks back for, and how many it avoids.
+fn claimed(world: &World, low_ports: bool) -> Vec<String> {
+    let claims = Claims::of(world, low_ports);
+    let describe = |proxy| {
+        let Proxy { former, reserved, .. } = claims.inform(proxy);
+        let ports = Vec::from_iter(former.ports.iter().map(|port| port.host_port));
+        format!("{:?} {ports:?} {}", former.addresses, reserved.ports.len())
+    };
+    settle(world, services::reconcile).0.into_iter().map(describe).collect()
+}
+
+#[test]
+fn what_a_proxy_holds_is_recorded_and_claimed_by_the_original_and_not_by_a_copy() {
+    let fresh = world([(&SERVICE, "a/web", balanced(json!({})))]);
+    let annotations = &settle(&fresh, services::reconcile).1["web"]["metadata"]["annotations"];
+    let made = |year: &str| {
+        balanced(json!({ "metadata": { "annotations": annotations, "creationTimestamp": year } }))
+    };
+    let later = world([(&SERVICE, "a/copy", made("2027")), (&SERVICE, "a/web", made("2026"))]);
+    assert_eq!(claimed(&later, false), ["[] [] 1", "[10.0.0.9] [8080] 1"]);
+    assert!(settle(&later, services::reconcile).1["web"]["metadata"]["annotations"].is_null());
+}
+
+#[test]
+fn without_a_record_the_usual_ports_go_to_the_highest_addresses() {
+    let at = |ip| json!({ "status": { "loadBalancer": { "ingress": [{ "ip": ip }] } } });
+    let class = json!({ "spec": { "controller": "kind.sigs.k8s.io/ingress-controller" } });
+    let beside_ingress = |ip| {
+        let mut ingress = at(ip);
+        ingress["spec"]["ingressClassName"] = "ours".into();
+        let service = balanced(at("10.0.0.252"));
+        world([
+            (&INGRESS_CLASS, "ours", class.clone()),
+            (&INGRESS, "a/shop", ingress),
+            (&SERVICE, "a/web", service),
+        ])
+    };
+    assert_eq!(claimed(&beside_ingress("10.0.0.253"), false), ["[10.0.0.252] [] 2"]);
+    assert_eq!(claimed(&beside_ingress("10.0.0.253"), true), ["[10.0.0.252] [8080] 3"]);
+    assert_eq!(claimed(&beside_ingress("10.0.0.251"), false), ["[10.0.0.252] [8080] 2"]);
+}
+
 proptest! {
     #![proptest_config(rekind_tests::fuzz::seeded(200))]
+
+    #[test]
+    fn whatever_is_written_in_the_record_a_port_claims_at_most_one(ports in "((80|x|)(/tcp|/udp|/)=?(8080|9|99999|),?){0,6}") {
+        let metadata = json!({ "annotations": { "rekind.dev/host-ports": ports, "rekind.dev/addresses": ports } });
+        let world = world([(&SERVICE, "a/web", balanced(json!({ "metadata": metadata })))]);
+        let claim = claimed(&world, false).concat();
+        prop_assert!(["[] [] 0", "[] [8080] 1", "[] [9] 1"].contains(&&*claim), "{}", claim);
+    }
 
     /// Envoy refuses a table in which a domain comes twice.
     #[test]

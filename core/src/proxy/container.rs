@@ -184,7 +184,11 @@ impl Proxies {
         taken.extend(crate::snapshot::reserved_addresses(engine.name()));
         taken.retain(|address| !own.contains(address));
         let subnets = addresses::subnets(&found);
-        let place = addresses::claim(network, &subnets, &taken, &[own, &proxy.addresses].concat())?;
+        let mut former = proxy.former.addresses.clone();
+        former.retain(|it| addresses::claim(network, &subnets, &taken, &[*it]).is_ok());
+        let wanted = [&former, own, &proxy.addresses].concat();
+        taken.extend(proxy.reserved.addresses.iter().filter(|it| !wanted.contains(it)));
+        let place = addresses::claim(network, &subnets, &taken, &wanted)?;
         Ok((place, found.used_addresses))
     }
 
@@ -200,7 +204,11 @@ impl Proxies {
             let host_port = match settled {
                 Some(address) => address.port(),
                 None => {
-                    let wishes = wishes(door.port).filter(|port| !spoken_for.contains(port));
+                    let former = proxy.former.host_port(door.port, door.protocol);
+                    let usual =
+                        wishes(door.port).filter(|it| !proxy.reserved.has(*it, door.protocol));
+                    let wishes =
+                        former.into_iter().chain(usual).filter(|it| !spoken_for.contains(it));
                     free.prefer(self.listen_address, door.protocol, wishes)?
                 }
             };
@@ -216,7 +224,7 @@ fn capabilities(proxy: &Proxy) -> Vec<String> {
 }
 
 /// The port itself, and for one that takes privileges its usual stand-in: 8080 for 80.
-fn wishes(port: u16) -> impl Iterator<Item = u16> {
+pub(crate) fn wishes(port: u16) -> impl Iterator<Item = u16> {
     std::iter::once(port).chain((port < 1024).then(|| port + 8000))
 }
 

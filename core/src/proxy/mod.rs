@@ -11,10 +11,10 @@ pub(crate) mod streams;
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
-use rekind_plugin_api::message::Protocol;
+use rekind_plugin_api::message::{Port, Protocol};
 use serde_json::Value;
 
-pub(crate) use self::container::{Proxies, schemes};
+pub(crate) use self::container::{Proxies, schemes, wishes};
 
 pub(crate) const IMAGE: &str = "docker.io/envoyproxy/envoy:v1.36.2";
 
@@ -26,6 +26,10 @@ pub(crate) struct Proxy {
     pub doors: Vec<Door>,
     /// Addresses on the nodes' network that it must have.
     pub addresses: Vec<IpAddr>,
+    /// What it had before. A new container gets as much of that as is free.
+    pub former: Holding,
+    /// What a new container is not given otherwise, since its owner may come back for it.
+    pub reserved: Holding,
     /// Envoy's clusters, by name.
     pub clusters: BTreeMap<String, Value>,
     /// Files that its listeners refer to by [`envoy::path`].
@@ -33,6 +37,25 @@ pub(crate) struct Proxy {
     /// The node behind which each address in the cluster lies. Routes take capabilities, which a
     /// proxy with `None` is spared.
     pub routes: Option<BTreeMap<IpAddr, IpAddr>>,
+}
+
+/// Addresses on the nodes' network, and published ports.
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct Holding {
+    pub addresses: Vec<IpAddr>,
+    pub ports: Vec<Port>,
+}
+
+impl Holding {
+    pub(crate) fn host_port(&self, port: u16, protocol: Protocol) -> Option<u16> {
+        let found =
+            self.ports.iter().find(|it| (it.container_port, it.protocol) == (port, protocol));
+        found.map(|it| it.host_port)
+    }
+
+    pub(crate) fn has(&self, host_port: u16, protocol: Protocol) -> bool {
+        self.ports.iter().any(|it| (it.host_port, it.protocol) == (host_port, protocol))
+    }
 }
 
 /// A port that a proxy listens on and publishes.

@@ -8,9 +8,11 @@ mod routes;
 
 use std::net::IpAddr;
 
+use rekind_plugin_api::message::Protocol;
 use serde_json::{Value, json};
 
 use self::listeners::Listener;
+use super::claims::Owner;
 use super::http;
 use super::kinds::{GATEWAY, GATEWAY_CLASS};
 use super::pass::{Conditions, Fault, Pass, Write};
@@ -52,6 +54,22 @@ const FEATURES: [&str; 22] = [
 struct Gateway<'a> {
     object: &'a Object,
     listeners: Vec<Listener<'a>>,
+}
+
+fn purpose(gateway: &Object) -> String {
+    format!("{PURPOSE}/{}/{}", gateway.namespace, gateway.name)
+}
+
+pub(super) fn owners(world: &World) -> impl Iterator<Item = Owner<'_>> {
+    let is_ours = |gateway: &&Object| {
+        let class = world.get(&GATEWAY_CLASS, "", gateway["spec"]["gatewayClassName"].text());
+        class.is_some_and(|class| class["spec"]["controllerName"] == CONTROLLER)
+    };
+    world.all(&GATEWAY).filter(is_ours).map(|object| {
+        let ports = object["spec"]["listeners"].items().iter().filter_map(|it| it["port"].port());
+        let ports = ports.map(|port| (port, Protocol::Tcp)).collect();
+        Owner { purpose: purpose(object), object, ports }
+    })
 }
 
 pub(super) fn reconcile(world: &World, pass: &mut Pass) {
@@ -106,11 +124,10 @@ impl Gateway<'_> {
             Ok(addresses) => {
                 let served = self.listeners.iter_mut().filter(|it| it.refusal.is_none());
                 let served: Vec<_> = served.map(|it| std::mem::take(&mut it.http)).collect();
-                let purpose = format!("{PURPOSE}/{}/{}", object.namespace, object.name);
-                let mut proxy = http::proxy(purpose, &served);
+                let mut proxy = http::proxy(purpose(object), &served);
                 proxy.addresses.clone_from(addresses);
                 let reason = if addresses.is_empty() { "NoResources" } else { "AddressNotUsable" };
-                let Some(outcome) = pass.want(proxy) else { return };
+                let Some(outcome) = pass.want(proxy, &[object]) else { return };
                 outcome.map_err(|message| Fault(reason, message))
             }
         };
