@@ -3,7 +3,7 @@
 //! Most builds here have BusyBox as their base, on which they fail just after Kubernetes has been
 //! found, checked and unpacked. One goes to the end.
 
-use rekind_tests::{BUSYBOX_IMAGE, NODE_IMAGE, Output, Scratch, Server, Shell};
+use rekind_tests::{BUSYBOX_IMAGE, KUBERNETES, NODE_IMAGE, Output, Scratch, Server, Shell};
 
 const TARBALL: &str = "kubernetes-server-linux-amd64.tar.gz";
 const COMPONENTS: &str = "kube-apiserver kube-controller-manager kube-proxy kube-scheduler";
@@ -205,18 +205,18 @@ fn a_release_is_built_from_a_mirror_and_a_registry() {
     let (base, built) = (format!("localhost:{port}/kindest/base:1"), "localhost/rekind/built:1");
     let in_image = "podman run --rm --pids-limit 0 --entrypoint bash";
     let fetched = builder.dev.run(format!(
-        "mkdir -p {www}/{{v1.36.3,kubernetes/server/bin}}; cd {www}/kubernetes/server/bin
+        "mkdir -p {www}/{{{KUBERNETES},kubernetes/server/bin}}; cd {www}/kubernetes/server/bin
         {in_image} {NODE_IMAGE} -c 'tar -C /usr/bin -c kubeadm kubectl kubelet' | tar -x
         for component in {COMPONENTS}; do
-          name=registry.k8s.io/$component-amd64:v1.36.3
+          name=registry.k8s.io/$component-amd64:{KUBERNETES}
           podman tag {BUSYBOX_IMAGE} $name; podman save -o $component.tar $name; podman untag $name $name
         done >&2
-        for image in $(./kubeadm config images list --kubernetes-version v1.36.3 | grep -e etcd -e coredns) \
-          registry.k8s.io/pause:3.10 docker.io/kindest/kindnetd:v20260528-9350166c \
-          docker.io/kindest/local-path-{{provisioner:v20260521-9fb22683,helper:v20260131-7181c60a}}; do
+        for image in $(./kubeadm config images list --kubernetes-version {KUBERNETES} | grep -e etcd -e coredns) \
+          registry.k8s.io/pause:3.10 docker.io/kindest/kindnetd:v20260820-69b56db7 \
+          docker.io/kindest/local-path-{{provisioner:v20260820-69b56db7,helper:v20260131-7181c60a}}; do
           podman push {BUSYBOX_IMAGE} localhost:{port}/${{image#*/}} >&2; echo $image
         done
-        cd {www}; tar -c kubernetes | gzip -1 | tee v1.36.3/{TARBALL} | sha256sum >v1.36.3/{TARBALL}.sha256
+        cd {www}; tar -c kubernetes | gzip -1 | tee {KUBERNETES}/{TARBALL} | sha256sum >{KUBERNETES}/{TARBALL}.sha256
 
         {in_image} {NODE_IMAGE} -ec '
           mkdir -p /etc/containerd/certs.d/_default
@@ -227,7 +227,9 @@ fn a_release_is_built_from_a_mirror_and_a_registry() {
     ));
 
     let mirror = format!("REKIND_RELEASE_MIRROR=http://127.0.0.1:{}", server.port());
-    builder.run(&format!("{mirror} $build v1.36.3 --base-image {base} --image {built}")).success();
+    builder
+        .run(&format!("{mirror} $build {KUBERNETES} --base-image {base} --image {built}"))
+        .success();
     let inside = builder.dev.run(format!(
         "podman inspect --format '{{{{.Config.Entrypoint}}}} {{{{.Config.Cmd}}}}' {built}
         {in_image} --privileged {built} -ec '
@@ -238,7 +240,7 @@ fn a_release_is_built_from_a_mirror_and_a_registry() {
         podman rmi {built} {base} >&2"
     ));
     let (facts, images) = inside.split_once("\nREF ").unwrap();
-    let expected = "[/usr/local/bin/entrypoint /sbin/init] [] /kind 755 /usr/bin/kubelet 755 v1.36.3 \
+    let expected = "[/usr/local/bin/entrypoint /sbin/init] [] /kind 755 /usr/bin/kubelet 755 {KUBERNETES} \
                     kind: DaemonSet kind: Deployment KEY PARENT KIND";
     assert_eq!(facts.split_whitespace().collect::<Vec<_>>().join(" "), expected);
     let listed = |name: &str| {
@@ -247,6 +249,6 @@ fn a_release_is_built_from_a_mirror_and_a_registry() {
     };
     assert_eq!(fetched.lines().map(listed).count(), 6);
     for component in COMPONENTS.split(' ') {
-        assert!(listed(&format!("registry.k8s.io/{component}:v1.36.3")).contains("pinned"));
+        assert!(listed(&format!("registry.k8s.io/{component}:{KUBERNETES}")).contains("pinned"));
     }
 }

@@ -1,6 +1,6 @@
 //! Loading images, and the other commands that need a cluster, on one whose containerd config is version 4.
 
-use rekind_tests::{BUSYBOX_IMAGE, Cluster, NODE_IMAGE, Shell, testbed};
+use rekind_tests::{BUSYBOX_IMAGE, Cluster, KUBERNETES, NODE_IMAGE, Shell, testbed};
 
 const CONTROL_PLANE: &str = "load-control-plane";
 const WORKER: &str = "load-worker";
@@ -35,7 +35,7 @@ impl Drop for Images {
 
 #[test]
 fn images_reach_pods_and_logs_are_exported() {
-    testbed(&["node-image", "v1.36.3-config4"]);
+    testbed(&["node-image", &format!("{KUBERNETES}-config4")]);
     let cluster = Shell::sandbox("dev").cluster("load").create_with(
         "nodes: [{role: control-plane}, {role: worker}]",
         &format!("--image {NODE_IMAGE}-config4 --wait 2m"),
@@ -184,7 +184,7 @@ fn logs_have_kinds_layout(cluster: &Cluster) {
         test -s {CONTROL_PLANE}/pods/kube-system_etcd-*/etcd/0.log
         for node in {CONTROL_PLANE} {WORKER}; do
             test $(jq -r '.[0].Name' $node/inspect.json) = $node
-            grep -qx v1.36.3 $node/kubernetes-version.txt
+            grep -qx {KUBERNETES} $node/kubernetes-version.txt
             grep -q load-web $node/images.log
             grep -q systemd $node/serial.log
             grep -q 'systemd\\[1\\]' $node/journal.log

@@ -1,6 +1,6 @@
 //! Nodes and ports are added to a cluster that runs, and taken out of it.
 
-use rekind_tests::{Cluster, Shell};
+use rekind_tests::{Cluster, KUBERNETES, Shell};
 
 use crate::checks::{PAGE, all_ready, dev, fetch_in_pod, listed, nothing_is_left, pods_talk};
 
@@ -34,7 +34,7 @@ fn workers_and_control_planes_come_and_go() {
     shell.run("kubectl expose deployment later --port 80; kubectl rollout status deployment later");
     assert!(fetch_in_pod(&cluster, "later.default/passwd").starts_with("root:"));
 
-    shell.run("rekind delete node grown-worker; kubectl rollout status deployment later");
+    shell.run("rekind delete node grown-worker --force; kubectl rollout status deployment later");
     assert_eq!(
         cluster.kubectl("get nodes -o name"),
         "node/grown-control-plane2\nnode/grown-worker2"
@@ -94,14 +94,14 @@ fn settings_choose_the_subnet_and_devices_and_listings_tell_of_them() {
     let node = &listed(shell, "nodes")[0];
     assert_eq!(
         (&node["addresses"][0], &node["role"]),
-        (&"10.77.3.62".into(), &"control-plane".into())
+        (&"10.77.3.24".into(), &"control-plane".into())
     );
     assert!(node["ageSeconds"].as_u64().is_some_and(|age| age < 600), "{node}");
     assert_eq!(node["ports"][0]["containerPort"], 6443);
     let server = cluster.kubectl("config view -o jsonpath={..server}");
     let wide =
         shell.run("rekind get clusters -o wide | awk '$1 == \"chosen\" { print $2, $4, $7 }'");
-    assert_eq!(wide, format!("running v1.36.3 {server}"));
+    assert_eq!(wide, format!("running {KUBERNETES} {server}"));
     shell.run("rekind get kubeconfig -o json >$KUBECONFIG; kubectl get nodes; rekind get providers -o yaml | grep limits");
 
     let overlapping = "rekind create cluster --name other --subnet 10.77.3.0/24 --image localhost/rekind/busybox:1";

@@ -249,7 +249,7 @@ async fn services(app: &App, cluster: &Cluster, output: &OutputFlag) -> Result<(
 }
 
 fn snapshots(app: &App, output: &OutputFlag) -> Result<()> {
-    let snapshots = Snapshot::list();
+    let snapshots = Snapshot::list()?;
     snapshots.iter().flat_map(|it| &it.fault).for_each(|fault| app.terminal.warn(fault, None));
     let data = json!(snapshots);
     let rows = snapshots.into_iter().map(|it| {

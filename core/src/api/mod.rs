@@ -159,10 +159,14 @@ impl Api {
                 last = match self.send(method.clone(), path, kind, body.clone()).await {
                     Ok(response) if is_busy(response.status()) => refusal(response).await,
                     Ok(response) if is_early(response.status()) && !has_settled => {
-                        if ready_since.is_none() && self.is_ready().await {
+                        let is_forbidden = response.status() == StatusCode::FORBIDDEN;
+                        let error = refusal(response).await;
+                        // A server that refuses its own requests too will never be ready.
+                        let is_meant = is_forbidden && !is_about_a_cache(&error);
+                        if ready_since.is_none() && (is_meant || self.is_ready().await) {
                             ready_since = Some(Instant::now());
                         }
-                        refusal(response).await
+                        error
                     }
                     Ok(response) => return response,
                     Err(error) => error,
@@ -228,6 +232,12 @@ fn is_busy(status: StatusCode) -> bool {
 /// Until it is ready, a server has cold caches (403) and lacks namespaces (404).
 fn is_early(status: StatusCode) -> bool {
     matches!(status.as_u16(), 403 | 404)
+}
+
+/// Whether it is worded as those are that come of a cold cache, of admission's or of roles.
+fn is_about_a_cache(refusal: &Error) -> bool {
+    let message = refusal.to_string();
+    ["not yet ready", "not found", "cache", "User \""].iter().any(|it| message.contains(it))
 }
 
 async fn expect(

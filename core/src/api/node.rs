@@ -7,6 +7,9 @@ use serde_json::Value;
 
 use crate::json::Json;
 
+/// The taint of a node that waits for a cloud provider.
+pub(crate) const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
+
 pub(crate) fn internal_addresses(node: &Value) -> Vec<IpAddr> {
     let all = node["status"]["addresses"].items().iter();
     let internal = all.filter(|it| it["type"] == "InternalIP");

@@ -7,10 +7,8 @@ use serde_json::{Value, json};
 use super::kinds::NODE;
 use super::pass::Pass;
 use super::world::{Object, World};
-use crate::api::node::internal_addresses;
+use crate::api::node::{UNINITIALIZED, internal_addresses};
 use crate::json::Json;
-
-const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 
 pub(super) fn address(node: &Object, ipv6: bool) -> Option<IpAddr> {
     internal_addresses(node.json()).into_iter().find(|it| it.is_ipv6() == ipv6)

@@ -68,19 +68,17 @@ impl Cluster {
 
     /// One that cannot start, as when its port is taken, does not keep the cluster from it.
     async fn start_companions(&self) -> Result<()> {
-        let companions = self.engine.companions(&self.name).await?.into_iter();
-        let mut names: Vec<_> =
-            companions.filter(|it| !it.is_running()).map(|it| it.name().to_owned()).collect();
-        if self.label(labels::USES_CACHES).is_some() {
-            names.extend(
-                self.engine.caches().await?.into_iter().filter(|it| !it.running).map(|it| it.name),
-            );
+        let (engine, reporter) = (&self.engine, self.engine.reporter());
+        for companion in engine.companions(&self.name).await?.iter().filter(|it| !it.is_running()) {
+            engine.start(companion.name()).await.unwrap_or_else(|error| reporter.fault(&error));
         }
-        for name in names {
-            self.engine
-                .start(&name)
-                .await
-                .unwrap_or_else(|error| self.engine.reporter().fault(&error));
+        if self.label(labels::USES_CACHES).is_some() {
+            for cache in engine.caches().await? {
+                engine
+                    .start_cache(&cache.name)
+                    .await
+                    .unwrap_or_else(|error| reporter.fault(&error));
+            }
         }
         Ok(())
     }

@@ -7,6 +7,7 @@ use crate::Error;
 use crate::doctor::symptoms;
 use crate::engine::last_lines;
 use crate::node::{BringUp, plain};
+use crate::plugin::whereabouts;
 
 const EVIDENCE_LIMIT: Duration = Duration::from_secs(10);
 
@@ -61,6 +62,9 @@ impl Creation<'_> {
         match removed {
             Ok(()) => {
                 journal.end();
+                if !matches!(self.origin, Origin::Cluster(_)) {
+                    whereabouts::forget(name);
+                }
                 self.engine.reporter().note(format!("Deleted nodes: {}", names.join(", ")));
                 error
             }

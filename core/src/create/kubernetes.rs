@@ -9,10 +9,12 @@ use tracing::{Instrument, info_span};
 
 use super::containers::Launched;
 use super::{Creation, addons, bootstrap_token};
+use crate::api::node::UNINITIALIZED;
 use crate::api::{Api, Server};
 use crate::config::Role;
 use crate::doctor::delegation_remedy;
 use crate::error::Context;
+use crate::json::Json;
 use crate::kubeconfig::Entry;
 use crate::node::{Files, LONGEST_BRING_UP, Running};
 use crate::plan::{Facts, NodePlan, Plan};
@@ -99,6 +101,13 @@ impl Creation<'_> {
             token: &bootstrap_token()?,
         };
         let mut plan = Plan::new(self.config, &facts)?;
+        let taints = || plan.nodes().flat_map(|node| node.object["spec"]["taints"].items());
+        if taints().any(|it| it["key"] == UNINITIALIZED) && !self.config.has_cloud_provider() {
+            self.engine.reporter().warn(
+                "a patch sets cloud-provider: external, so CoreDNS and other pods stay Pending until a cloud provider has initialized the nodes",
+                "run `rekind run cloud-provider` or one of your own, or make the cluster with --cloud-provider",
+            );
+        }
         let nodes = self.config.nodes.iter().zip(surveys);
         let runtimes = nodes.map(|(node, survey)| self.runtime(node, survey, &launched.network));
         for (node, (files, settings)) in self.config.nodes.iter().zip(try_join_all(runtimes).await?)

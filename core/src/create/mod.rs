@@ -151,7 +151,7 @@ impl<'a> Creation<'a> {
             self.start_registries(&launched),
         )?;
         for forward in &self.config.settings.ports {
-            self.cluster().await?.publish(forward, None).await?;
+            self.cluster().await?.publish(forward, None, &[]).await?;
         }
         Ok(started)
     }

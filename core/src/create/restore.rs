@@ -54,7 +54,8 @@ impl Creation<'_> {
         let others = async {
             registries.await?;
             for (forward, node) in snapshot.forwards() {
-                if let Err(error) = cluster.publish(&forward, Some(node)).await {
+                let former = snapshot.forward_addresses(&forward);
+                if let Err(error) = cluster.publish(&forward, Some(node), former).await {
                     self.engine
                         .reporter()
                         .fault(&error.context(format!("cannot publish {forward}")));

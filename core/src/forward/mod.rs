@@ -72,10 +72,16 @@ impl Cluster {
     /// Publishes ports of `node`, or else of the first control plane.
     pub async fn create_port(&self, forward: &Forward, node: Option<&str>) -> Result<()> {
         let (_turn, cluster) = self.take_turn().await?;
-        cluster.publish(forward, node).await
+        cluster.publish(forward, node, &[]).await
     }
 
-    pub(crate) async fn publish(&self, forward: &Forward, node: Option<&str>) -> Result<()> {
+    /// Its proxy gets those of the `former` addresses that are free.
+    pub(crate) async fn publish(
+        &self,
+        forward: &Forward,
+        node: Option<&str>,
+        former: &[IpAddr],
+    ) -> Result<()> {
         let engine = self.engine();
         let node = node.map_or_else(|| self.running_control_plane(), |name| self.node(name))?;
         let (info, companions, details) = tokio::try_join!(
@@ -96,8 +102,9 @@ impl Cluster {
         let target = own.into_iter().find(|address| address.is_ipv6() == wants_ipv6);
         let target = target.ok_or_else(|| self.stopped(node.name()))?;
 
-        let (proxies, proxy) =
+        let (proxies, mut proxy) =
             (Proxies::new(self, None, forward.address), forward.proxy(node.name(), target));
+        proxy.former.addresses = former.into();
         if let Err(error) = proxies.apply(&proxy).await {
             engine.remove(&proxies.container_name(&proxy.purpose)).await?;
             return Err(error);

@@ -40,14 +40,15 @@ impl<'a> Loader<'a> {
         if known.is_empty() {
             return Err(Error::new(format!("no nodes found for cluster {:?}", cluster.name())));
         }
-        if let Some(unknown) = nodes.iter().find(|name| !known.contains(&name.as_str())) {
+        let is_known = |name: &str| cluster.kubernetes_nodes().any(|node| node.is_known_as(name));
+        if let Some(unknown) = nodes.iter().find(|name| !is_known(name)) {
             return Err(Error::new(format!("unknown node: {unknown:?}"))
                 .with_hint(format!("the nodes are {}", known.join(", "))));
         }
         let engine = cluster.engine();
         let stores = cluster.kubernetes_nodes().map(|node| Store { engine, node });
         let chosen =
-            |store: &Store| nodes.is_empty() || nodes.iter().any(|n| n == store.node.name());
+            |store: &Store| nodes.is_empty() || nodes.iter().any(|it| store.node.is_known_as(it));
         Ok(Self { engine, stores: stores.filter(chosen).collect() })
     }
 

@@ -31,7 +31,7 @@ use crate::{Engine, Error, KubernetesVersion, Result, Step};
 /// The name that a built image gets, unless another is asked for.
 pub const DEFAULT_IMAGE: &str = "kindest/node:latest";
 /// The image that is built on, unless another is asked for.
-pub const DEFAULT_BASE_IMAGE: &str = "docker.io/kindest/base:v20260601-995e8fa5";
+pub const DEFAULT_BASE_IMAGE: &str = "docker.io/kindest/base:v20260820-69b56db7";
 
 const ENTRYPOINT: [&str; 2] = ["/usr/local/bin/entrypoint", "/sbin/init"];
 

@@ -187,6 +187,7 @@ pub(crate) fn documents(
     };
     let mut documents = kubeadm::documents(config, node, &node_facts)?;
     tuning::adapt(&mut documents, survey);
+    tuning::trust_loaded_images(&mut documents, survey);
     tuning::reserve(&mut documents, &node.resources, survey);
     tuning::tune(&mut documents, config, token);
     Ok(documents)

@@ -227,7 +227,8 @@ struct Skipped<'a>(Vec<&'a str>);
 impl<'a> Skipped<'a> {
     fn by(documents: &'a Documents) -> Self {
         let phases = documents.init["skipPhases"].as_array().into_iter().flatten();
-        Self(phases.filter_map(Value::as_str).collect())
+        // kubeadm takes a name such as control-plane/all, and skips nothing for it.
+        Self(phases.filter_map(Value::as_str).filter(|phase| !phase.ends_with("/all")).collect())
     }
 
     fn has(&self, phase: &str) -> bool {

@@ -40,6 +40,23 @@ pub(super) fn adapt(documents: &mut Documents, survey: &Survey) {
     }
 }
 
+/// Once a kubelet has pulled an image, this gate has it refuse the same one under a name that was
+/// loaded. It is a flag, since a node of a release that lacks the gate reads the same config file.
+pub(super) fn trust_loaded_images(documents: &mut Documents, survey: &Survey) {
+    const GATE: &str = "KubeletEnsureSecretPulledImages";
+    let kubelet = &documents.kubelet;
+    let is_meant = !kubelet["featureGates"][GATE].is_null()
+        || !kubelet["imagePullCredentialsVerificationPolicy"].is_null();
+    // It is on by default from the first of these, and a later release may lock it.
+    if is_meant || !(35..=37).contains(&survey.version.minor()) {
+        return;
+    }
+    for document in [&mut documents.init, &mut documents.join] {
+        let (options, off) = (child(document, "nodeRegistration"), format!("{GATE}=false"));
+        args::set_default(options, documents.api, "kubeletExtraArgs", "feature-gates", &off);
+    }
+}
+
 /// The kubelet sees the whole machine. What is beyond the node's limits is reserved, so that the
 /// rest is what it calls allocatable.
 pub(super) fn reserve(documents: &mut Documents, limits: &Resources, survey: &Survey) {

@@ -5,11 +5,9 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::Boot;
-use crate::api::node::is_ready;
+use crate::api::node::{UNINITIALIZED, is_ready};
 use crate::api::{qualified_name, ready_condition};
 use crate::json::Json;
-
-const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 
 pub(super) struct Expected {
     pub boots: Vec<Boot>,

@@ -49,6 +49,9 @@ struct Manifest {
     containers: BTreeMap<String, Saved>,
     /// Added ports, each with its node.
     forwards: Vec<(String, String)>,
+    /// Those of each added port's proxy. With others it might take a load balancer's.
+    #[serde(default)]
+    forward_addresses: BTreeMap<String, Vec<IpAddr>>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -109,18 +112,22 @@ fn directory(name: &str) -> Result<PathBuf> {
     Ok(root()?.join(name))
 }
 
-fn names() -> Vec<String> {
-    let entries = root().into_iter().flat_map(fs::read_dir).flatten().flatten();
+fn names() -> Result<Vec<String>> {
+    let root = root()?;
+    let entries = match fs::read_dir(&root) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries.context(format!("cannot read {}", root.display()))?,
+    };
     let mut names: Vec<_> =
-        entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+        entries.flatten().filter_map(|entry| entry.file_name().into_string().ok()).collect();
     names.retain(|name| is_name(name));
     names.sort();
-    names
+    Ok(names)
 }
 
 /// No new container is given these, so that the snapshots can be restored.
 pub(crate) fn reserved_addresses(provider: &str) -> Vec<IpAddr> {
-    let snapshots = names().into_iter().filter_map(|name| Snapshot::open(&name).ok());
+    let snapshots = names().into_iter().flatten().filter_map(|name| Snapshot::open(&name).ok());
     let own = snapshots.filter(|snapshot| snapshot.provider() == provider);
     own.flat_map(|it| it.manifest.containers.into_values())
         .flat_map(|saved| saved.addresses)
@@ -177,7 +184,7 @@ impl Snapshot {
     }
 
     /// All of the user's, sorted by name.
-    pub fn list() -> Vec<SnapshotSummary> {
+    pub fn list() -> Result<Vec<SnapshotSummary>> {
         let summarize = |name: String| {
             let path = directory(&name).unwrap_or_default().display().to_string();
             let known = Self::open(&name).map(Self::summary);
@@ -187,7 +194,7 @@ impl Snapshot {
             };
             SnapshotSummary { name, path, ..known.unwrap_or_else(faulty) }
         };
-        names().into_iter().map(summarize).collect()
+        Ok(names()?.into_iter().map(summarize).collect())
     }
 
     /// Removes one, whatever state it is in. Says whether there was one.
@@ -248,6 +255,10 @@ impl Snapshot {
 
     pub(crate) fn ports_of(&self, container: &str) -> &[Port] {
         self.manifest.containers.get(container).map_or(&[], |saved| &saved.ports)
+    }
+
+    pub(crate) fn forward_addresses(&self, forward: &Forward) -> &[IpAddr] {
+        self.manifest.forward_addresses.get(&forward.to_string()).map_or(&[], Vec::as_slice)
     }
 
     pub(crate) fn forwards(&self) -> impl Iterator<Item = (Forward, &str)> {

@@ -114,6 +114,9 @@ impl Cluster {
         }
         let subnets = addresses::subnets(&engine.ensure_network(&network, None).await?);
         let forwards = companions.iter().filter_map(Forward::of);
+        let places = companions
+            .iter()
+            .filter_map(|it| Some((Forward::of(it)?.0.to_string(), it.addresses())));
         let manifest = Manifest {
             cluster: self.name().into(),
             provider: engine.name().into(),
@@ -126,6 +129,7 @@ impl Cluster {
             network,
             images,
             containers: BTreeMap::new(),
+            forward_addresses: places.collect(),
             forwards: forwards.map(|(forward, node)| (forward.to_string(), node.into())).collect(),
         };
         Ok((manifest, sources))

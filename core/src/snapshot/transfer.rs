@@ -1,7 +1,7 @@
 //! Archives between containers and a snapshot's files. They are never unpacked on this machine.
 
 use std::fs::File;
-use std::io::{self, BufReader, Read, Write};
+use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -87,7 +87,24 @@ pub(super) async fn save(
     let save = engine.command(container, command).label("saving files").limit(LIMIT);
     let (written, saved) = tokio::join!(write, save.input_from(gate).output_to(writer).run());
     let written = written.context(format!("cannot write {}", path.display()));
-    written.map_err(|error| error.with_hint(ROOM)).and_then(|written| saved.map(|_| written))
+    let written = written.map_err(|error| error.with_hint(ROOM))?;
+    saved?;
+    // nerdctl drops the end of a command's output if its reader lags, and reports success.
+    match spawn_blocking(move || is_whole(File::open(path)?)).await {
+        Ok(Ok(true)) => Ok(written),
+        _ => Err(Error::new(format!("the engine has cut the files of {container} short"))
+            .with_hint("try again when the machine is less busy")),
+    }
+}
+
+/// Whether an archive has the two empty blocks that follow its last file.
+fn is_whole(mut archive: impl Read + Seek) -> io::Result<bool> {
+    let mut end = 0;
+    for entry in tar::Archive::new(&mut archive).entries_with_seek()? {
+        let entry = entry?;
+        end = entry.raw_file_position().saturating_add(entry.size());
+    }
+    Ok(end.saturating_add(1024) <= archive.seek(SeekFrom::End(0))?)
 }
 
 impl Snapshot {
@@ -153,5 +170,20 @@ impl Snapshot {
         let unpack = engine.command(container, command).input_from(reader);
         let unpacked = unpack.label("restoring files").limit(LIMIT).run().await;
         unpacked.map(drop).map_err(|error| error.with_hint(ENGINES_ROOM))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::node::NodeFile;
+
+    #[test]
+    fn an_archive_that_is_cut_anywhere_is_not_whole() {
+        let files = ["/a", "/b"].map(|path| NodeFile::plain(path, [0; 2048]));
+        let bytes = crate::node::archive(&files).unwrap();
+        let is_whole = |length| is_whole(io::Cursor::new(&bytes[..length])).unwrap_or(false);
+        assert!(is_whole(bytes.len()));
+        assert!(!(0..2 * 2560 + 1024).any(is_whole));
     }
 }

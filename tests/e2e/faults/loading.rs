@@ -107,6 +107,16 @@ fn a_pull_record_does_not_keep_pods_from_a_loaded_name(shell: &Shell) {
     shell.run(format!("podman push -q --tls-verify=false loading-web:v4 {REGISTRY}/web:v4"));
     let pull = || assert_eq!(mark_in_pod(shell, &format!("{REGISTRY}/web:v4"), "Always"), "web");
     pull();
+    assert_eq!(mark_in_pod(shell, "loading-web:v4", "Never"), "web");
+
+    // From here the node is as kind makes it, or as with the gate in the config.
+    shell.run(format!(
+        "{NODE} sed -i s/SecretPulledImages=false/SecretPulledImages=true/ /var/lib/kubelet/kubeadm-flags.env
+        {NODE} systemctl restart kubelet
+        {NODE} crictl rmi {REGISTRY}/web:v4"
+    ));
+    load();
+    pull();
     let again = load().says(PRESENT);
     assert_eq!(mark_in_pod(shell, "loading-web:v4", "Never"), "web");
     again.says(RESTARTED);

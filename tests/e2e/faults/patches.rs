@@ -69,6 +69,14 @@ fn an_api_that_refuses_for_good_is_quoted() {
 }
 
 #[test]
+fn a_pause_image_that_cannot_be_pulled_is_named() {
+    let cluster = impatient("pauseless");
+    let config = r#"containerdConfigPatches: ['plugins."io.containerd.grpc.v1.cri".sandbox_image = "localhost:9/pause:1"']"#;
+    try_create(&cluster, config, "").failure().says("sandbox_image: ").says("localhost:9/pause:1");
+    nothing_is_left(&cluster);
+}
+
+#[test]
 fn the_kubeconfig_has_the_apis_own_port_wherever_else_it_is_mapped_or_listens() {
     let config = format!(
         "networking: {{apiServerPort: 27443}}

@@ -33,7 +33,8 @@ fn what_the_config_rules_out_is_not_waited_for() {
     let external = "nodeRegistration: {kubeletExtraArgs: {cloud-provider: external}}";
     for config in ["networking: {disableDefaultCNI: true}", &patch("InitConfiguration", external)] {
         let cluster = dev().cluster("ruled-out");
-        try_create(&cluster, config, "--wait 1m").success().says("Ready after");
+        let created = try_create(&cluster, config, "--wait 1m").success().says("Ready after");
+        assert_eq!(created.stderr.contains("--cloud-provider"), config.contains("external"));
     }
 }
 

@@ -97,7 +97,8 @@ impl CreateCluster {
         let name = snapshot.as_ref().map_or(config.name(), Snapshot::cluster);
         let options = self.making.options()?;
         let autostart = self.autostart.prepare(name)?;
-        let choose = choose_engine(app, name).instrument(tracing::info_span!("choose engine"));
+        let choose =
+            choose_engine(app, name, &options).instrument(tracing::info_span!("choose engine"));
         let mut engine = app.interrupt.cancels(choose).await?;
 
         app.terminal.say(format_args!("Creating cluster {name:?} ..."));
@@ -167,10 +168,13 @@ impl CreateCluster {
 }
 
 /// A namesake on another engine counts too, since the two would share their kubeconfig entries.
-async fn choose_engine(app: &App, name: &str) -> Result<Engine> {
+async fn choose_engine(app: &App, name: &str, options: &CreateOptions) -> Result<Engine> {
     let program = app.program.name();
     app.providers.settle(name).await?;
-    match tokio::try_join!(app.providers.engine(), app.providers.cluster(name))? {
+    match tokio::try_join!(
+        app.providers.engine(),
+        app.providers.cluster_in(name, Some(&options.kubeconfigs))
+    )? {
         (engine, None) => Ok(engine),
         (_, Some(cluster)) => {
             let holder = cluster.engine().name();

@@ -70,11 +70,11 @@ fn containers_have_kinds_names_and_labels() {
     assert_eq!(
         Vec::from_iter(described),
         [
-            "c-control-plane control-plane 10.89.0.254 true",
-            "c-control-plane2 control-plane 10.89.0.253 true",
-            "c-control-plane3 control-plane 10.89.0.252 true",
-            "c-worker worker 10.89.0.251 true",
-            "c-external-load-balancer external-load-balancer 10.89.0.250 false",
+            "c-control-plane control-plane 10.89.0.99 true",
+            "c-control-plane2 control-plane 10.89.0.98 true",
+            "c-control-plane3 control-plane 10.89.0.97 true",
+            "c-worker worker 10.89.0.96 true",
+            "c-external-load-balancer external-load-balancer 10.89.0.95 false",
         ]
     );
 }
