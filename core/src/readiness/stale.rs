@@ -62,7 +62,7 @@ async fn apply(
         let patch = json!({ "metadata": { "resourceVersion": version }, "status": status });
         api.patch_if_unchanged(&path, &patch).await
     };
-    stream::iter(patches).map(Ok).try_for_each_concurrent(AT_ONCE, |it| apply(it)).await?;
+    stream::iter(patches).map(Ok).try_for_each_concurrent(AT_ONCE, apply).await?;
     Ok(is_any)
 }
 
