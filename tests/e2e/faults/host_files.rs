@@ -95,7 +95,24 @@ fn a_mount_whose_file_would_be_replaced_is_refused_before_anything_is_made() {
 }
 
 #[test]
-fn a_missing_directory_is_made_and_a_patched_entrypoint_is_told_of() {
+fn a_missing_directory_is_made() {
+    let cluster = dev().cluster("missing");
+    let path = format!("{}/not/yet", cluster.scratch().path());
+    let config = format!("nodes: [{{extraMounts: [{{hostPath: {path}, containerPath: /data}}]}}]");
+    cluster.create_with(&config, "").shell().run(format!("test -d {path} -a -O {path}"));
+}
+
+/// A restart would not do: the node's containerd and kubelet are set up for what it had.
+#[test]
+fn a_cluster_is_told_to_be_made_anew_exactly_if_it_has_no_limits() {
+    let cluster = dev().cluster("unlimited");
+    let created = try_create(&cluster, "", "").success();
+    let mark = in_node(&cluster, "control-plane", "find /kind/rekind -name no-limits");
+    assert_eq!(created.stderr.contains("make it anew"), !mark.is_empty(), "{created}");
+}
+
+#[test]
+fn a_patched_entrypoint_is_told_of() {
     let image = "localhost/rekind/patched:1";
     let _image = Shell::sandbox("dev").change(
         format!(
@@ -106,14 +123,7 @@ END"
         ),
         format!("podman rmi {image}"),
     );
-    let cluster = dev_on("podman").cluster("missing");
-    let path = format!("{}/not/yet", cluster.scratch().path());
-    let config = format!("nodes: [{{extraMounts: [{{hostPath: {path}, containerPath: /data}}]}}]");
-    let created = try_create(&cluster, &config, &format!("--image {image}")).success();
-    cluster.shell().run(format!("test -d {path} -a -O {path}"));
-    let created = created.says("entrypoint of localhost/rekind/patched:1").says("will not run");
-    // A restart would not do: the node's containerd and kubelet are set up for what it had.
-    if created.stderr.contains("limits are not enforced") {
-        created.says("make it anew");
-    }
+    let cluster = dev_on("podman").cluster("patched");
+    let created = try_create(&cluster, "", &format!("--image {image}")).success();
+    created.says("entrypoint of localhost/rekind/patched:1").says("will not run");
 }

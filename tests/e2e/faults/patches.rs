@@ -77,19 +77,19 @@ fn a_pause_image_that_cannot_be_pulled_is_named() {
 }
 
 #[test]
-fn the_kubeconfig_has_the_apis_own_port_wherever_else_it_is_mapped_or_listens() {
-    let config = format!(
-        "networking: {{apiServerPort: 27443}}
-{}
-nodes:
-- extraPortMappings: [{{containerPort: 6443, hostPort: 17443, listenAddress: 127.0.0.9}}]",
-        patch("InitConfiguration", "localAPIEndpoint: {bindPort: 7443}")
-    );
-    let cluster = impatient("ported").create_with(&config, "--wait 2m");
+fn the_kubeconfig_has_the_apis_own_port_wherever_else_that_is_mapped() {
+    let config = "networking: {apiServerPort: 27443}
+nodes: [{extraPortMappings: [{containerPort: 6443, hostPort: 17443, listenAddress: 127.0.0.9}]}]";
+    let cluster = dev().cluster("ported").create_with(config, "");
     for source in ["kubectl config view", "rekind get kubeconfig", "rekind get clusters -o wide"] {
         cluster.shell().run(format!("{source} | grep -F https://127.0.0.1:27443"));
     }
-    all_ready(&cluster, 1);
+}
+
+#[test]
+fn an_api_server_on_another_port_is_reached_by_the_host_and_by_workers() {
+    let config = patch("InitConfiguration", "localAPIEndpoint: {bindPort: 7443}");
+    all_ready(&impatient("moved").create_with(&config, "--workers 1 --wait 2m"), 2);
 }
 
 #[test]
