@@ -240,8 +240,10 @@ fn a_release_is_built_from_a_mirror_and_a_registry() {
         podman rmi {built} {base} >&2"
     ));
     let (facts, images) = inside.split_once("\nREF ").unwrap();
-    let expected = "[/usr/local/bin/entrypoint /sbin/init] [] /kind 755 /usr/bin/kubelet 755 {KUBERNETES} \
-                    kind: DaemonSet kind: Deployment KEY PARENT KIND";
+    let expected = format!(
+        "[/usr/local/bin/entrypoint /sbin/init] [] /kind 755 /usr/bin/kubelet 755 {KUBERNETES} \
+                    kind: DaemonSet kind: Deployment KEY PARENT KIND"
+    );
     assert_eq!(facts.split_whitespace().collect::<Vec<_>>().join(" "), expected);
     let listed = |name: &str| {
         let line = images.lines().find(|line| line.split_whitespace().next() == Some(name));

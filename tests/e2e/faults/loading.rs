@@ -8,17 +8,27 @@ const PRESENT: &str = "found to be already present on all nodes";
 const RESTARTED: &str = "is restarted";
 
 #[test]
-fn damaged_cut_and_pulled_images_end_up_usable() {
+fn damaged_and_cut_images_end_up_usable() {
+    on_a_cluster(|shell| {
+        a_damaged_archive_changes_no_name(shell);
+        a_name_that_ctr_left_on_a_damaged_image_is_no_image(shell);
+        a_full_disk_or_an_interruption_leaves_nothing(shell);
+    });
+}
+
+#[test]
+fn an_image_that_was_also_pulled_stays_usable() {
+    on_a_cluster(a_pull_record_does_not_keep_pods_from_a_loaded_name);
+}
+
+fn on_a_cluster(check: impl FnOnce(&Shell)) {
     let cluster = Shell::sandbox("dev").cluster("loading").create("--registry 5117");
     let shell = &cluster.shell().clone().env("SCRATCH", cluster.scratch().path());
     let _images = shell.change(
         "true",
         "podman images -q --filter label=rekind-test=loading | sort -u | xargs -r podman rmi -f",
     );
-    a_damaged_archive_changes_no_name(shell);
-    a_name_that_ctr_left_on_a_damaged_image_is_no_image(shell);
-    a_full_disk_or_an_interruption_leaves_nothing(shell);
-    a_pull_record_does_not_keep_pods_from_a_loaded_name(shell);
+    check(shell);
 }
 
 /// Builds `localhost/<name>`, whose file `/mark` holds `mark`. Saves it as `<mark>.tar`, and with one
