@@ -1,5 +1,5 @@
 //! Keeps the manual true to the grammar. `UPDATE_DOCS=1 cargo test -p rekind reference` rewrites
-//! `docs/reference.md`.
+//! `docs/reference/cli.md`.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -81,7 +81,7 @@ fn the_reference_is_current() {
         sections(&root, "rekind"),
         settings(),
     );
-    let path = repository("docs/reference.md");
+    let path = repository("docs/reference/cli.md");
     if std::env::var_os("UPDATE_DOCS").is_some() {
         fs::write(&path, &text).unwrap();
     }
@@ -90,8 +90,11 @@ fn the_reference_is_current() {
 
 #[test]
 fn every_command_and_config_in_the_manual_is_accepted() {
-    let pages = fs::read_dir(repository("docs")).unwrap().map(|entry| entry.unwrap().path());
-    let pages = pages.filter(|path| path.extension().is_some_and(|it| it == "md"));
+    let folders = ["getting-started", "guides", "concepts", "reference", "contributing"];
+    let pages = folders
+        .into_iter()
+        .flat_map(|folder| fs::read_dir(repository("docs").join(folder)).unwrap())
+        .map(|entry| entry.unwrap().path());
     let (mut commands, mut configs) = (0, 0);
     for page in pages.chain([repository("README.md")]) {
         let text = fs::read_to_string(&page).unwrap();

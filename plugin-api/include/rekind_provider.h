@@ -2,7 +2,7 @@
  * The C interface of a rekind provider. SPDX-License-Identifier: Apache-2.0
  *
  * A provider is a shared library, librekind_provider_<name>.so, that exports rekind_provider_v1.
- * Requests and replies are JSON: see docs/provider-protocol.md and plugin-api/schema.json.
+ * Requests and replies are JSON: see docs/reference/provider-protocol.md and plugin-api/schema.json.
  *
  * Neither side frees the other's memory: the receiver copies what it wants before it returns.
  * Structs grow only at the end, so look at `size` before reading a field that is newer than 1.0.

@@ -13,7 +13,7 @@ use self::differences::Effect::{Changes, Exits, Prints, Refuses, Warns};
 use self::differences::{DIFFERENCES, Difference};
 use self::programs::Programs;
 
-const MANUAL: &str = include_str!("../../docs/differences-from-kind.md");
+const MANUAL: &str = include_str!("../../docs/reference/differences-from-kind.md");
 
 const V1BETA2: &str = "v1.22.17";
 const V1BETA3: &str = "v1.35.8";

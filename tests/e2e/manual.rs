@@ -39,17 +39,21 @@ fn from_a_first_cluster_to_a_snapshot() {
     for config in ["kind.yaml", "cluster.yaml"] {
         cluster.scratch().write(config, HEADER);
     }
-    prints("getting-started", "A first cluster", "kind-control-plane   Ready");
+    prints("getting-started/quick-start", "A first cluster", "kind-control-plane   Ready");
     nothing_is_left(&cluster);
 
-    follow(&cluster, "load-balancers", "Load balancers, Gateways and Ingress", "");
+    follow(&cluster, "guides/load-balancers", "Load balancers, Gateways and Ingress", "");
     cluster.shell().eventually("rekind get services | grep http://127.0.0.1:8080");
-    prints("commands", "Output", &format!("kind-control-plane\trunning\t{KUBERNETES}"));
-    prints("patches", "Patches", "kind: ClusterConfiguration");
-    prints("troubleshooting", "Troubleshooting", "endpoint");
-    follow(&cluster, "lifecycle", "Stopping, starting and recovery", "");
+    prints(
+        "reference/cli-behavior",
+        "Output",
+        &format!("kind-control-plane\trunning\t{KUBERNETES}"),
+    );
+    prints("guides/patches", "Patches", "kind: ClusterConfiguration");
+    prints("guides/troubleshooting", "Troubleshooting", "endpoint");
+    follow(&cluster, "guides/stopping-and-starting", "Stopping, starting and recovery", "");
     let _snapshot = cluster.shell().change("true", "rekind delete snapshot ready");
-    follow(&cluster, "snapshots", "Snapshots", "");
+    follow(&cluster, "guides/snapshots", "Snapshots", "");
     cluster.kubectl("get deployment web");
 }
 
@@ -62,9 +66,9 @@ fn images_and_ports() {
         format!("cd {}; podman build -t my-app .; podman save -o web.tar my-app", files.path()),
         "podman rmi --ignore my-app web:dev",
     );
-    follow(&cluster, "registries", "A local registry", "--workers 2");
-    follow(&cluster, "loading-images", "Loading images", "");
+    follow(&cluster, "guides/registries", "A local registry", "--workers 2");
+    follow(&cluster, "guides/loading-images", "Loading images", "");
     cluster.kubectl("wait pod my-app web --for condition=Ready --timeout 2m");
-    follow(&cluster, "changing-a-cluster", "Ports", "");
+    follow(&cluster, "guides/adding-nodes", "Ports", "");
     assert_eq!(listed(shell, "ports").iter().filter(|port| port["added"] == true).count(), 10);
 }

@@ -89,7 +89,7 @@ async fn run(
     }
     let name = bench.engine.name();
     Err(Error::new(format!("provider {name} fails {failures} of {} requirements", rows.len()))
-        .with_hint("docs/provider-protocol.md says what each method must do"))
+        .with_hint("docs/reference/provider-protocol.md says what each method must do"))
 }
 
 async fn attempt(bench: &Bench, row: &Row, limit: Duration) -> Outcome {

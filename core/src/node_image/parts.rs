@@ -1,4 +1,4 @@
-//! A directory that stands in for registries. `docs/node-images.md` describes its layout.
+//! A directory that stands in for registries. `docs/guides/node-images.md` describes its layout.
 
 use std::path::{Path, PathBuf};
 
