@@ -19,7 +19,7 @@ extern "C" {
 #endif
 
 #define REKIND_ABI_VERSION 1
-#define REKIND_PROTOCOL "1.3.0"
+#define REKIND_PROTOCOL "1.4.0"
 
 /* What `open` and `call` return. Any other value counts as REKIND_ERROR. */
 #define REKIND_OK 0          /* the reply is the method's result */

@@ -2,7 +2,7 @@ use crate::message::Open;
 use crate::{Provider, Result};
 
 /// The version of the protocol that this crate describes, in semver.
-pub const PROTOCOL: &str = "1.3.0";
+pub const PROTOCOL: &str = "1.4.0";
 
 /// Everything that makes a [`Provider`] a plugin.
 #[derive(Debug, Clone, Copy)]

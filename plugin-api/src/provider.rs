@@ -90,16 +90,21 @@ methods! {
 
     /// Makes a bridge network unless it exists, and describes it.
     "network.ensure" => fn ensure_network(NetworkSpec) -> Network;
+    /// Puts a container, running or stopped, on a network, unless it is on it.
+    /// Needs [`capability::CONNECT`].
+    "network.connect" => fn connect_network(Connect) -> Empty;
     /// Removes a network that no container uses.
     "network.remove" => fn remove_network(Named) -> Empty;
 
     /// Makes a container from an image that is present, without starting it.
     "container.create" => fn create_container(ContainerSpec) -> Empty;
-    /// Starts a container, unless it is running.
+    /// Makes a container run. One that is paused is resumed, and one that is stopping is started
+    /// once it has stopped, even if whoever asked for the stop is gone. Until then, some engines
+    /// list it as running.
     "container.start" => fn start_container(Named) -> Empty;
-    /// Stops a container, unless it is stopped. It stays stopped, whatever its `restart`.
+    /// Stops a container in any state. It stays stopped, whatever its `restart`.
     "container.stop" => fn stop_container(Stop) -> Empty;
-    /// Kills a container at once, and removes it with its volumes.
+    /// Kills a container in any state at once, and removes it with its volumes.
     "container.remove" => fn remove_container(Named) -> Empty;
     /// Lists containers, stopped ones included.
     "container.list" => fn list_containers(Filter) -> Containers;

@@ -107,7 +107,8 @@ messages! {
         pub state: State,
         /// The status with which it last exited, if it is stopped.
         pub exit_code: Option<i32>,
-        /// The networks that it is on while it runs.
+        /// The networks that it is on, of which the engine's `none` and `host` are not. With the
+        /// capability `connect`, a stopped container has those that it will join, without addresses.
         pub networks: Vec<Attachment>,
         /// Its published ports while it runs, as the user reaches them.
         pub ports: Vec<Port>,
@@ -159,7 +160,9 @@ keywords! {
         Running,
         /// It has exited, or was never started.
         Stopped,
-        /// Anything else: paused, restarting, being removed.
+        /// Its processes are frozen.
+        Paused,
+        /// Anything else: stopping, restarting, being removed.
         #[default]
         #[serde(other)]
         Other,

@@ -43,6 +43,8 @@ pub mod capability {
     pub const COMMIT: &str = "commit";
     /// It heeds a container's `linux_capabilities`.
     pub const CONFINE: &str = "confine";
+    /// It has `network.connect`, and lists a stopped container's `networks`.
+    pub const CONNECT: &str = "connect";
     /// It heeds a container's `devices`.
     pub const DEVICES: &str = "devices";
     /// It heeds a container's `cpu_millis` and `memory_bytes`.

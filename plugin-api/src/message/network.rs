@@ -33,6 +33,14 @@ messages! {
         pub ipv6: Option<Ipv6Addr>,
     }
 
+    /// Asks for a container to be put on a network.
+    pub struct Connect {
+        /// The container.
+        pub container: String,
+        /// The network, and the addresses that the container has there from now on.
+        pub attachment: Attachment,
+    }
+
     /// A container's port, published on the host.
     pub struct Port {
         /// The host's address. None stands for all of them.

@@ -9,16 +9,16 @@ use bollard::models::{
 };
 use bollard::query_parameters::{
     CommitContainerOptions, CreateContainerOptions, ListContainersOptions, LogsOptions,
-    RemoveContainerOptions, StopContainerOptions,
+    RemoveContainerOptions,
 };
 use futures_util::TryStreamExt;
 use rekind_plugin_api::message::{
     Attachment, Commit, Container, ContainerDetails, ContainerSpec, Containers, Filter, Location,
-    Port, State, Stop,
+    Port, State,
 };
 use rekind_plugin_api::support::image::Name;
 use rekind_plugin_api::support::{address, ports};
-use rekind_plugin_api::{Error, ErrorKind, Events, Output, Result};
+use rekind_plugin_api::{ErrorKind, Events, Output, Result};
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::io::AsyncWriteExt;
@@ -77,18 +77,6 @@ impl Daemon {
         }
     }
 
-    pub(crate) async fn start_container(&self, name: &str) -> Result<()> {
-        let started = self.api.start_container(checked(name)?, None).await;
-        started.map_err(|fault| explain_start(translate(fault)))
-    }
-
-    pub(crate) async fn stop_container(&self, stop: &Stop) -> Result<()> {
-        let t = Some(stop.grace_seconds.try_into().unwrap_or(i32::MAX));
-        let api = self.patient(Duration::from_secs(stop.grace_seconds.into()));
-        let options = StopContainerOptions { t, signal: None };
-        api.stop_container(checked(&stop.name)?, Some(options)).await.map_err(translate)
-    }
-
     pub(crate) async fn remove_container(&self, name: &str) -> Result<()> {
         let options = RemoveContainerOptions { v: true, force: true, link: false };
         let mut waits = 0;
@@ -127,7 +115,18 @@ impl Daemon {
     }
 
     pub(crate) async fn inspect_container(&self, name: &str) -> Result<ContainerDetails> {
-        details(self.http.json(&format!("/containers/{}/json", checked(name)?)).await?)
+        let path = format!("/containers/{}/json", checked(name)?);
+        let mut found = details(self.http.json(&path).await?)?;
+        if found.state == State::Stopped {
+            // Once it has run it goes by a network's ID, and so cannot join one that was made anew.
+            let all = self.api.list_networks(None).await.map_err(translate)?;
+            let places = &found.report["NetworkSettings"]["Networks"];
+            found.networks.retain(|it| match places[&it.network]["NetworkID"].as_str() {
+                None | Some("") => true,
+                id => all.iter().any(|network| network.id.as_deref() == id),
+            });
+        }
+        Ok(found)
     }
 
     pub(crate) async fn container_logs(&self, name: &str, output: Output) -> Result<()> {
@@ -156,20 +155,6 @@ impl Daemon {
     }
 }
 
-fn explain_start(error: Error) -> Error {
-    let message = &error.message;
-    if message.ends_with("Address already in use") {
-        error.with_hint("another container on its network has its address: stop that one first")
-    } else if message.contains("fork/exec /proc/") && message.contains("exe: permission denied") {
-        error.with_hint(
-            "rootless Docker has taken nerdctl's containerd for its own: \
-             stop both, then start Docker first",
-        )
-    } else {
-        ports::explain(error)
-    }
-}
-
 fn listed(summary: ContainerSummary) -> Option<Container> {
     // A linked container is also listed as `/other/alias`.
     let mut names = summary.names.iter().flatten().map(|name| name.trim_start_matches('/'));
@@ -178,6 +163,7 @@ fn listed(summary: ContainerSummary) -> Option<Container> {
         labels: summary.labels.into_iter().flatten().collect(),
         state: match summary.state {
             Some(Listed::RUNNING) => State::Running,
+            Some(Listed::PAUSED) => State::Paused,
             Some(Listed::CREATED | Listed::EXITED) => State::Stopped,
             _ => State::Other,
         },
@@ -192,29 +178,26 @@ fn details(report: Value) -> Result<ContainerDetails> {
     let status = container.state.unwrap_or_default();
     let state = match status.status {
         Some(Status::RUNNING) => State::Running,
+        Some(Status::PAUSED) => State::Paused,
         Some(Status::CREATED | Status::EXITED) => State::Stopped,
         _ => State::Other,
     };
-    if state == State::Stopped {
-        let exit_code = status.exit_code.and_then(|code| code.try_into().ok());
-        return Ok(ContainerDetails {
-            state,
-            exit_code,
-            image,
-            created,
-            report,
-            ..Default::default()
-        });
-    }
-
     let settings = container.network_settings.unwrap_or_default();
     let networks = settings.networks.into_iter().flatten().map(|(network, place)| Attachment {
         network,
         ipv4: place.ip_address.as_deref().and_then(address),
         ipv6: place.global_ipv6_address.as_deref().and_then(address),
     });
-    let mut networks: Vec<_> = networks.collect();
+    let mut networks: Vec<_> =
+        networks.filter(|it| !matches!(&*it.network, "none" | "host")).collect();
     networks.sort_by(|a, b| a.network.cmp(&b.network));
+    if state == State::Stopped {
+        let exit_code = status.exit_code.and_then(|code| code.try_into().ok());
+        // After a crash of the daemon, it still shows those that the container had.
+        networks.iter_mut().for_each(|it| (it.ipv4, it.ipv6) = (None, None));
+        let ports = Vec::new();
+        return Ok(ContainerDetails { state, exit_code, networks, ports, image, created, report });
+    }
 
     let labels = container.config.and_then(|config| config.labels).unwrap_or_default();
     let mut published = Vec::new();
@@ -269,7 +252,10 @@ mod tests {
     fn a_link_s_alias_is_not_a_name_and_labels_may_be_null() {
         let summary = json!({"Names": ["/web/db", "/db"], "Labels": null, "State": "paused"});
         let container = listed(serde_json::from_value(summary).unwrap()).unwrap();
-        assert_eq!(container, Container { name: "db".into(), ..Container::default() });
+        assert_eq!(
+            container,
+            Container { name: "db".into(), state: State::Paused, labels: [].into() }
+        );
     }
 
     fn inspected() -> Value {

@@ -11,6 +11,7 @@ mod machine;
 #[cfg(unix)]
 mod mock;
 mod network;
+mod power;
 mod settings;
 #[cfg(test)]
 #[cfg(unix)]
@@ -30,6 +31,7 @@ pub const DEFINITION: Definition = Definition {
     capabilities: &[
         capability::COMMIT,
         capability::CONFINE,
+        capability::CONNECT,
         capability::DEVICES,
         capability::LIMITS,
         capability::PARALLEL_START,
@@ -86,6 +88,10 @@ impl Provider for Docker {
 
     async fn ensure_network(&self, spec: NetworkSpec, call: Call) -> Result<Network> {
         self.daemon().await?.ensure_network(&spec, &call.events).await
+    }
+
+    async fn connect_network(&self, connect: Connect, _: Call) -> Result<Empty> {
+        self.daemon().await?.connect_network(connect).await.map(empty)
     }
 
     async fn remove_network(&self, network: Named, _: Call) -> Result<Empty> {

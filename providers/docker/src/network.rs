@@ -7,14 +7,17 @@ use std::collections::{BTreeSet, HashMap};
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
-use bollard::models::{self, ContainerSummary, Ipam, IpamConfig, NetworkCreateRequest};
+use bollard::models::{
+    self, ContainerSummary, Ipam, IpamConfig, NetworkConnectRequest, NetworkCreateRequest,
+};
 use ipnet::IpNet;
-use rekind_plugin_api::message::{Network, NetworkSpec};
+use rekind_plugin_api::message::{Connect, Network, NetworkSpec};
 use rekind_plugin_api::support::{address, default_gateway, free_subnet};
 use rekind_plugin_api::{Error, ErrorKind, Events, Result};
 
 use crate::connection::Daemon;
 use crate::error::{checked, translate};
+use crate::settings::endpoint;
 
 const GIVEN_SUBNET: &str = "io.rekind.given-subnet";
 const MASQUERADE: &str = "com.docker.network.bridge.enable_ip_masquerade";
@@ -56,6 +59,19 @@ impl Daemon {
             }
         }
         Err(failure)
+    }
+
+    pub(crate) async fn connect_network(&self, connect: Connect) -> Result<()> {
+        let Connect { container, attachment, .. } = connect;
+        let name = checked(&attachment.network)?;
+        // For a stopped container, Docker would take any name.
+        self.api.inspect_network(name, None).await.map_err(translate)?;
+        if self.inspect_container(&container).await?.networks.iter().any(|it| it.network == name) {
+            return Ok(());
+        }
+        let request =
+            NetworkConnectRequest { container, endpoint_config: Some(endpoint(&attachment)) };
+        self.api.connect_network(name, request).await.map_err(translate)
     }
 
     pub(crate) async fn remove_network(&self, name: &str) -> Result<()> {

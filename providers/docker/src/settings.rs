@@ -73,7 +73,9 @@ pub(crate) fn settings(spec: &ContainerSpec, machine: &Machine, modules: bool) -
         // systemd reports its boot to the console, which reaches the log only through a terminal.
         tty: Some(spec.system),
         exposed_ports: Some(ports.into_keys().collect()),
-        networking_config: spec.network.as_ref().map(endpoint),
+        networking_config: spec.network.as_ref().map(|place| NetworkingConfig {
+            endpoints_config: Some(HashMap::from([(place.network.clone(), endpoint(place))])),
+        }),
         host_config: Some(host.config),
         ..ContainerCreateBody::default()
     };
@@ -244,14 +246,13 @@ fn port_map(ports: &[Port]) -> PortMap {
     map
 }
 
-fn endpoint(place: &Attachment) -> NetworkingConfig {
+pub(crate) fn endpoint(place: &Attachment) -> EndpointSettings {
     let ipam_config = (place.ipv4.is_some() || place.ipv6.is_some()).then(|| EndpointIpamConfig {
         ipv4_address: place.ipv4.map(|address| address.to_string()),
         ipv6_address: place.ipv6.map(|address| address.to_string()),
         link_local_ips: None,
     });
-    let settings = EndpointSettings { ipam_config, ..EndpointSettings::default() };
-    NetworkingConfig { endpoints_config: Some(HashMap::from([(place.network.clone(), settings)])) }
+    EndpointSettings { ipam_config, ..EndpointSettings::default() }
 }
 
 #[cfg(test)]

@@ -62,6 +62,59 @@ async fn missing_modules_and_a_foreign_platform_are_left_out() {
 }
 
 #[tokio::test]
+async fn a_start_gets_a_container_out_of_any_state_but_removal() {
+    for (state, signals, expected) in [
+        ("exited", &[][..], &["start"][..]),
+        ("paused", &[], &["unpause"]),
+        ("restarting", &[], &["stop", "start"]),
+        ("running", &["15", "", "1"], &["start"]),
+        ("running", &["", "37"], &["stop", "start"]),
+        ("dead", &[], &[]),
+    ] {
+        let event = |signal: &&str| match *signal {
+            "" => json!({"Action": "start"}).to_string() + "\n",
+            _ => {
+                json!({"Action": "kill", "Actor": {"Attributes": {"signal": signal}}}).to_string()
+                    + "\n"
+            }
+        };
+        let mock = Mock::new(move |request| match &*request.line {
+            "GET /info" => ok(json!({"SystemTime": "2026-01-01T00:00:00.5+01:00"})),
+            line if line.contains("until=1767222000.500000000") => {
+                ok(signals.iter().map(event).collect::<String>())
+            }
+            _ => ok(json!({"State": {"Status": state}})),
+        });
+        let started = mock.docker.start_container("a".into(), mock.call()).await;
+        let changes = mock.requests("POST");
+        let verbs = changes.iter().filter_map(|it| it.line.split(['/', '?']).nth(3));
+        assert_eq!(verbs.collect::<Vec<_>>(), expected, "{state} after {signals:?}");
+        assert_eq!(started.is_ok(), state != "dead");
+    }
+}
+
+#[tokio::test]
+async fn a_stopped_container_is_connected_unless_it_will_join_that_very_network() {
+    for (networks, connects) in [
+        (json!({"kind": {"NetworkID": "new"}}), 0),
+        (json!({"kind": {"NetworkID": ""}}), 0),
+        (json!({"kind": {"NetworkID": "old"}}), 1),
+        (json!({}), 1),
+    ] {
+        let mock = Mock::new(move |request| match &*request.line {
+            "GET /networks" => ok(json!([{"Id": "new"}])),
+            _ => ok(
+                json!({"State": {"Status": "exited"}, "NetworkSettings": {"Networks": networks}}),
+            ),
+        });
+        let attachment = Attachment { network: "kind".into(), ..Attachment::default() };
+        let connect = Connect { container: "a".into(), attachment };
+        mock.docker.connect_network(connect, mock.call()).await.unwrap();
+        assert_eq!(mock.requests("POST /networks/kind/connect").len(), connects);
+    }
+}
+
+#[tokio::test]
 async fn a_removal_that_someone_else_began_is_waited_for() {
     let mut replies = vec![refuse(404, "No such container"), refuse(409, "is already in progress")];
     let mock = Mock::new(move |_| replies.pop().unwrap());

@@ -16,6 +16,9 @@ use crate::program::{CHANGE_LIMIT, Program, TRANSFER_LIMIT};
 use crate::settings::{Settings, settings};
 use crate::{record, restart};
 
+/// What nerdctl gives a container to stop in, unless it is told otherwise.
+const USUAL_GRACE_SECONDS: u32 = 10;
+
 pub(crate) async fn create(
     program: &Program,
     machine: &Machine,
@@ -53,9 +56,15 @@ pub(crate) async fn start(
     name: &str,
     events: &Events,
 ) -> Result<()> {
-    let record = record::one(program, name).await?;
-    if record.state() == State::Running {
-        return Ok(());
+    let mut record = record::one(program, name).await?;
+    match record.state() {
+        State::Running | State::Paused if record.was_told_to_stop() => {
+            stop(program, &Stop { name: name.into(), grace_seconds: USUAL_GRACE_SECONDS }).await?;
+            record = record::one(program, name).await?;
+        }
+        State::Running => return Ok(()),
+        State::Paused => return program.run(&["unpause", "--", name]).await,
+        _ => {}
     }
     restart::before_start(program, &record).await?;
     program.run(&["start", "--", name]).await.map_err(ports::explain)?;

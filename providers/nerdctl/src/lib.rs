@@ -26,6 +26,7 @@ pub const DEFINITION: Definition = Definition {
     name: "nerdctl",
     version: env!("CARGO_PKG_VERSION"),
     // Not `PARALLEL_START`: concurrent starts race in the CNI plugins (containerd/nerdctl#2908).
+    // Not `CONNECT`: nerdctl can neither connect nor disconnect a container that exists.
     capabilities: &[
         capability::COMMIT,
         capability::CONFINE,

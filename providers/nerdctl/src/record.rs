@@ -98,9 +98,15 @@ impl Record {
         // It has no process before its first start, and after a reboot.
         match text(&self.0["Process"]["Status"]["Status"]) {
             "running" => State::Running,
+            "paused" | "pausing" => State::Paused,
             "" | "created" | "stopped" => State::Stopped,
             _ => State::Other,
         }
+    }
+
+    /// Whether a stop was begun since it last started. If nerdctl is killed, nothing finishes it.
+    pub(crate) fn was_told_to_stop(&self) -> bool {
+        self.label("containerd.io/restart.explicitly-stopped") == "true"
     }
 
     /// The networks in the label are those of `eth0`, `eth1` and so on.
@@ -115,7 +121,8 @@ impl Record {
             let ipv6 = ipv6.find(|address| !address.is_unicast_link_local());
             Attachment { network, ipv4: held().find_map(address), ipv6 }
         };
-        networks.into_iter().enumerate().map(attach).collect()
+        let all = networks.into_iter().enumerate().map(attach);
+        all.filter(|it| !matches!(&*it.network, "none" | "host")).collect()
     }
 
     /// Early releases keep them in a label, later ones with the network namespace.

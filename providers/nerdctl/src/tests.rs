@@ -114,6 +114,25 @@ async fn no_restart_policy_is_in_force_when_it_would_interfere() {
 }
 
 #[tokio::test]
+async fn a_start_resumes_a_paused_container_and_finishes_a_stop() {
+    for (state, told_to_stop, expected) in [
+        ("running", "false", &[][..]),
+        ("paused", "false", &["unpause"]),
+        ("running", "true", &["stop", "start"]),
+    ] {
+        let record = serde_json::json!({
+            "Labels": {"containerd.io/restart.explicitly-stopped": told_to_stop},
+            "Process": {"Status": {"Status": state}},
+        });
+        let fake = Fake::new(&format!("container*) echo '{record}' ;;"), Machine::default());
+        fake.nerdctl.start_container("a".into(), Call::default()).await.unwrap();
+        let calls = fake.file("calls");
+        let verbs = calls.lines().filter_map(|call| call.split(' ').next());
+        assert_eq!(verbs.filter(|verb| *verb != "container").collect::<Vec<_>>(), expected);
+    }
+}
+
+#[tokio::test]
 async fn a_removal_that_fails_with_status_zero_is_a_failure() {
     let cases = "rm*) (fatal 'device is busy') || true ;; container*) echo '{}' ;;";
     let fake = Fake::new(cases, Machine::default());

@@ -35,6 +35,7 @@ pub const DEFINITION: Definition = Definition {
     capabilities: &[
         capability::COMMIT,
         capability::CONFINE,
+        capability::CONNECT,
         capability::DEVICES,
         capability::LIMITS,
         capability::PARALLEL_START,
@@ -151,6 +152,10 @@ impl Provider for Podman {
     async fn ensure_network(&self, spec: NetworkSpec, call: Call) -> Result<Network> {
         let api = self.api().await?;
         network::ensure(api, &spec, host::Uplink::at(api.location), &call.events).await
+    }
+
+    async fn connect_network(&self, connect: Connect, _: Call) -> Result<Empty> {
+        network::connect(self.api().await?, &connect).await.map(done)
     }
 
     async fn remove_network(&self, network: Named, _: Call) -> Result<Empty> {

@@ -151,7 +151,7 @@ async fn listing_needs_a_service_only_for_a_value_and_takes_labels_in_either_sha
         let found = crate::container::list(&connection, &filter).await.unwrap().containers;
         found.iter().map(|c| format!("{} {:?}", c.name, c.state)).collect::<Vec<_>>()
     };
-    assert_eq!(list(None).await, ["map Running", "list Stopped", "other Other"]);
+    assert_eq!(list(None).await, ["map Running", "list Stopped", "other Paused"]);
     assert!(mock.requests("").is_empty());
     assert_eq!(list(Some("a,b=c")).await, ["map Running", "list Stopped"]);
     assert_eq!(mock.requests("containers/json").len(), 1);

@@ -4,19 +4,19 @@
 mod conmon;
 mod exec;
 mod frames;
+mod power;
 mod query;
 mod root;
 mod settings;
 
-use std::time::Duration;
-
 use hyper::Method;
 use podman_api::opts::{VolumeListFilter, VolumeListOpts};
-use rekind_plugin_api::message::{ContainerSpec, Stop};
+use rekind_plugin_api::message::ContainerSpec;
 use rekind_plugin_api::{Error, ErrorKind, Events, Output, Result};
 use serde::Deserialize;
 
 pub(crate) use self::exec::exec;
+pub(crate) use self::power::{start, stop};
 pub(crate) use self::query::{exists, inspect, list};
 pub(crate) use self::root::root;
 use self::settings::Settings;
@@ -58,25 +58,6 @@ pub(crate) async fn create(
             _ => return Err(error),
         }
     }
-}
-
-pub(crate) async fn start(api: &Api, name: &str) -> Result<()> {
-    const ALREADY_RUNNING: u16 = 304;
-    let container = api.client.containers().get(escape(name));
-    Api::call(async {
-        match container.start(None).await {
-            Err(podman_api::Error::Fault { code, .. }) if code == ALREADY_RUNNING => Ok(()),
-            outcome => outcome,
-        }
-    })
-    .await
-}
-
-pub(crate) async fn stop(api: &Api, stop: &Stop) -> Result<()> {
-    // podman-api spells the parameter `Timeout`, which Podman ignores.
-    let request = api.http.libpod(Method::POST, path(&stop.name, "stop"));
-    let limit = REPLY_LIMIT + Duration::from_secs(stop.grace_seconds.into());
-    request.query("timeout", stop.grace_seconds).limit(limit).send().await.map(drop)
 }
 
 pub(crate) async fn remove(api: &Api, name: &str, events: &Events) -> Result<()> {

@@ -34,7 +34,14 @@ enum Labels {
 #[serde(default, rename_all = "PascalCase")]
 struct Inspected {
     state: Status,
+    host_config: HostConfig,
     network_settings: NetworkSettings,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct HostConfig {
+    network_mode: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -113,8 +120,17 @@ impl Listed {
 }
 
 pub(crate) async fn inspect(api: &Api, name: &str) -> Result<ContainerDetails> {
-    // podman-api would have Podman add up the container's files each time.
-    details(api.http.libpod(Method::GET, super::path(name, "json")).read().await?)
+    details(report(api, name).await?)
+}
+
+/// The state in Podman's own words, which say more than [`State`].
+pub(super) async fn status(api: &Api, name: &str) -> Result<String> {
+    Ok(json::read::<Inspected>(report(api, name).await?)?.state.status)
+}
+
+/// podman-api would have Podman add up the container's files each time.
+pub(super) async fn report(api: &Api, name: &str) -> Result<Value> {
+    api.http.libpod(Method::GET, super::path(name, "json")).read().await
 }
 
 pub(crate) async fn exists(api: &Api, name: &str) -> Result<bool> {
@@ -125,7 +141,7 @@ pub(crate) async fn exists(api: &Api, name: &str) -> Result<bool> {
 }
 
 fn details(report: Value) -> Result<ContainerDetails> {
-    let Inspected { state: status, network_settings } = json::read(report.clone())?;
+    let Inspected { state: status, host_config, network_settings } = json::read(report.clone())?;
     let [image, created] = ["ImageName", "Created"].map(|it| report[it].as_str().map(Into::into));
     let mut details = ContainerDetails {
         state: state(&status.status),
@@ -134,14 +150,19 @@ fn details(report: Value) -> Result<ContainerDetails> {
         report,
         ..Default::default()
     };
+    for (network, Addresses { ipv4, ipv6 }) in network_settings.networks {
+        // For a container on no network, Podman makes one up from the mode: `bridge`, `none`.
+        if network != host_config.network_mode {
+            let (ipv4, ipv6) = (ipv4.parse().ok(), ipv6.parse().ok());
+            details.networks.push(Attachment { network, ipv4, ipv6 });
+        }
+    }
     if details.state == State::Stopped {
         let has_run = matches!(status.status.as_str(), "exited" | "stopped");
         details.exit_code = has_run.then_some(status.exit_code);
+        // Podman shows them until it has cleaned up.
+        details.networks.iter_mut().for_each(|it| (it.ipv4, it.ipv6) = (None, None));
         return Ok(details);
-    }
-    for (network, Addresses { ipv4, ipv6 }) in network_settings.networks {
-        let (ipv4, ipv6) = (ipv4.parse().ok(), ipv6.parse().ok());
-        details.networks.push(Attachment { network, ipv4, ipv6 });
     }
     for (inside, bindings) in &network_settings.ports {
         let port = |binding: &Binding| ports::parse(inside, &binding.host_ip, &binding.host_port);
@@ -153,6 +174,7 @@ fn details(report: Value) -> Result<ContainerDetails> {
 fn state(status: &str) -> State {
     match status {
         "running" => State::Running,
+        "paused" => State::Paused,
         "configured" | "created" | "initialized" | "exited" | "stopped" => State::Stopped,
         _ => State::Other,
     }

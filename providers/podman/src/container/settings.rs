@@ -1,15 +1,13 @@
 //! Turns what a container should be into Podman's settings. Nothing here does any I/O.
 
-use std::net::IpAddr;
-
-use podman_api::models::{ContainerMount, NamedVolume, Namespace, PerNetworkOptions, PortMapping};
+use podman_api::models::{ContainerMount, NamedVolume, Namespace, PortMapping};
 use podman_api::opts::{ContainerCreateOpts, SystemdEnabled};
 use rekind_plugin_api::Result;
-use rekind_plugin_api::message::{Attachment, ContainerSpec, Mount, Port, Propagation, Volume};
+use rekind_plugin_api::message::{ContainerSpec, Mount, Port, Propagation, Volume};
 use serde_json::{Value, json};
 
 use crate::host::{self, Host};
-use crate::{fault, image, json};
+use crate::{fault, image, json, network};
 
 pub(super) struct Settings {
     /// The body of the request to create the container.
@@ -161,7 +159,7 @@ fn portable(spec: &ContainerSpec) -> Result<Value> {
         options = options.entrypoint(&spec.command);
     }
     if let Some(attachment) = &spec.network {
-        let networks = [(&attachment.network, addresses(attachment))];
+        let networks = [(&attachment.network, network::options(attachment))];
         options = options.networks(networks);
     }
     json::parse(&options.build().serialize_vec().map_err(fault::from_client)?)
@@ -218,16 +216,6 @@ fn port(port: &Port) -> PortMapping {
         container_port: Some(port.container_port),
         protocol: Some(port.protocol.as_str().into()),
         range: None,
-    }
-}
-
-fn addresses(attachment: &Attachment) -> PerNetworkOptions {
-    let fixed = [attachment.ipv4.map(IpAddr::V4), attachment.ipv6.map(IpAddr::V6)];
-    PerNetworkOptions {
-        static_ips: Some(fixed.iter().flatten().map(IpAddr::to_string).collect()),
-        aliases: None,
-        interface_name: None,
-        static_mac: None,
     }
 }
 

@@ -1,6 +1,6 @@
 use std::io::{Read, Write};
 
-use rekind_plugin_api::message::{Exec, Exit, State};
+use rekind_plugin_api::message::{Exec, Exit, State, Stop};
 use rekind_plugin_api::{Call, Provider, pipe};
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -90,11 +90,50 @@ async fn only_our_own_mounts_are_dropped_when_missing() {
 #[tokio::test]
 async fn starting_or_stopping_twice_is_no_fault() {
     let unchanged = || Reply::Raw(b"HTTP/1.1 304 Not Modified\r\n\r\n".into());
-    let mock = Mock::new([("c/start", unchanged()), ("c/stop?timeout=7 ", unchanged())]);
+    let mock =
+        Mock::new([("c/start", unchanged()), status("exited"), ("c/stop?timeout=7 ", unchanged())]);
     let provider = mock.provider();
     provider.start_container("c".into(), Call::default()).await.unwrap();
     let stop = Stop { name: "c".into(), grace_seconds: 7 };
     provider.stop_container(stop, Call::default()).await.unwrap();
+}
+
+fn status(status: &str) -> (&'static str, Reply) {
+    ("c/json", ok(json!({ "State": { "Status": status } })))
+}
+
+/// The last segment of each path that was posted to.
+fn changes(mock: &Mock) -> Vec<String> {
+    let verb = |line: &str| line.split([' ', '?']).nth(1)?.rsplit('/').next().map(Into::into);
+    mock.requests("POST").iter().filter_map(|request| verb(&request.line)).collect()
+}
+
+#[tokio::test]
+async fn a_start_gets_a_container_out_of_any_state_but_removal() {
+    for (state, expected, starts) in [
+        ("paused", &["start", "unpause"][..], true),
+        ("stopping", &["start", "stop", "start"], true),
+        ("exited", &["start", "start"], true),
+        ("removing", &["start"], false),
+    ] {
+        let refusal = ("c/start", refuse(500, "cannot start: container state improper"));
+        let done = ["c/start", "c/stop", "c/unpause"].map(|path| (path, ok(json!({}))));
+        let mock = Mock::new([refusal, status(state)].into_iter().chain(done));
+        let started = mock.provider().start_container("c".into(), Call::default()).await;
+        assert_eq!(changes(&mock), expected, "{state}");
+        assert_eq!(started.is_ok(), starts, "{state}");
+    }
+}
+
+#[tokio::test]
+async fn a_stop_resumes_a_paused_container_and_spares_a_half_removed_one() {
+    for (state, expected) in [("paused", &["unpause", "stop"][..]), ("removing", &[])] {
+        let done = ["c/stop", "c/unpause"].map(|path| (path, ok(json!({}))));
+        let mock = Mock::new([status(state)].into_iter().chain(done));
+        let stop = Stop { name: "c".into(), grace_seconds: 1 };
+        mock.provider().stop_container(stop, Call::default()).await.unwrap();
+        assert_eq!(changes(&mock), expected);
+    }
 }
 
 #[tokio::test]
@@ -125,12 +164,16 @@ async fn a_refused_removal_names_the_containers_in_its_way() {
 #[tokio::test]
 async fn inspection_reads_addresses_and_ports() {
     let network = json!({
-        "Networks": { "kind": { "IPAddress": "10.89.0.2", "GlobalIPv6Address": "" } },
+        "Networks": { "kind": { "IPAddress": "10.89.0.2", "GlobalIPv6Address": "" }, "bridge": {} },
         "Ports": { "53/udp": [{ "HostIp": "", "HostPort": "5353" }], "80/tcp": null },
     });
     let reply = |status| {
         let state = json!({ "Status": status, "ExitCode": 9 });
-        ("a%2Fb/json", ok(json!({ "State": state, "NetworkSettings": network })))
+        let mode = json!({ "NetworkMode": "bridge" });
+        (
+            "a%2Fb/json",
+            ok(json!({ "State": state, "HostConfig": mode, "NetworkSettings": network })),
+        )
     };
     let mock = Mock::new([reply("running"), reply("exited"), ("/json", ok(json!("?")))]);
     let provider = mock.provider();
@@ -147,5 +190,6 @@ async fn inspection_reads_addresses_and_ports() {
     );
     let exited = inspect().await.unwrap();
     assert_eq!((exited.state, exited.exit_code, exited.ports.len()), (State::Stopped, Some(9), 0));
+    assert_eq!(json!(exited.networks), json!([{ "network": "kind", "ipv4": null, "ipv6": null }]));
     assert_eq!(inspect().await.unwrap_err().message, "cannot read Podman's reply");
 }

@@ -1,11 +1,12 @@
 //! Bridge networks.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use hyper::Method;
-use podman_api::models::Subnet;
+use podman_api::models::{PerNetworkOptions, Subnet};
 use podman_api::opts::NetworkCreateOpts;
-use rekind_plugin_api::message::{Network, NetworkSpec};
+use rekind_plugin_api::message::{Attachment, Connect, Network, NetworkSpec};
 use rekind_plugin_api::support::address;
 use rekind_plugin_api::{Error, ErrorKind, Events, Result};
 use serde::Deserialize;
@@ -170,6 +171,28 @@ async fn discard(api: &Api, name: &str, id: &str) -> Result<()> {
 /// Before Podman 5, only the Docker-compatible API lists a network's containers.
 async fn inspect(api: &Api, name: &str) -> Result<Inspected> {
     api.http.compat(Method::GET, format!("networks/{}", escape(name))).read().await
+}
+
+pub(crate) async fn connect(api: &Api, connect: &Connect) -> Result<()> {
+    // podman-api sends each address as a list of bytes, which Podman cannot read.
+    let mut body = json!(options(&connect.attachment));
+    body["container"] = json!(connect.container);
+    let path = format!("networks/{}/connect", escape(&connect.attachment.network));
+    match api.http.libpod(Method::POST, path).json(&body).send().await {
+        Err(error) if !error.message.ends_with("network is already connected") => Err(error),
+        _ => Ok(()),
+    }
+}
+
+/// How a container asks for its addresses.
+pub(crate) fn options(attachment: &Attachment) -> PerNetworkOptions {
+    let fixed = [attachment.ipv4.map(IpAddr::V4), attachment.ipv6.map(IpAddr::V6)];
+    PerNetworkOptions {
+        static_ips: Some(fixed.iter().flatten().map(IpAddr::to_string).collect()),
+        aliases: None,
+        interface_name: None,
+        static_mac: None,
+    }
 }
 
 pub(crate) async fn remove(api: &Api, name: &str) -> Result<()> {
