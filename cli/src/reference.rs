@@ -75,7 +75,7 @@ fn the_reference_is_current() {
     let mut root = args::grammar(Program::run_as(None));
     root.build();
     let text = format!(
-        "# Reference\n\n<!-- Generated: UPDATE_DOCS=1 cargo test -p rekind reference -->\n\n\
+        "# Commands and settings\n\n<!-- Generated: UPDATE_DOCS=1 cargo test -p rekind reference -->\n\n\
          ## Commands\n\nEvery command takes these.\n\n{}{}## Settings\n\n{}",
         table(root.get_arguments().filter(|it| it.is_global_set())),
         sections(&root, "rekind"),

@@ -39,21 +39,24 @@ fn from_a_first_cluster_to_a_snapshot() {
     for config in ["kind.yaml", "cluster.yaml"] {
         cluster.scratch().write(config, HEADER);
     }
-    prints("getting-started/quick-start", "A first cluster", "kind-control-plane   Ready");
+    let quick_start = "getting-started/quick-start";
+    follow(&cluster, quick_start, "Create a cluster", "");
+    prints(quick_start, "Use the cluster", "kind-control-plane   Ready");
+    follow(&cluster, quick_start, "Delete the cluster", "");
     nothing_is_left(&cluster);
 
-    follow(&cluster, "guides/load-balancers", "Load balancers, Gateways and Ingress", "");
+    follow(&cluster, "guides/load-balancers", "Expose a Service", "");
     cluster.shell().eventually("rekind get services | grep http://127.0.0.1:8080");
     prints(
         "reference/cli-behavior",
         "Output",
         &format!("kind-control-plane\trunning\t{KUBERNETES}"),
     );
-    prints("guides/patches", "Patches", "kind: ClusterConfiguration");
+    prints("guides/patches", "Preview the result", "kind: ClusterConfiguration");
     prints("guides/troubleshooting", "Troubleshooting", "endpoint");
-    follow(&cluster, "guides/stopping-and-starting", "Stopping, starting and recovery", "");
+    follow(&cluster, "guides/stopping-and-starting", "Stopping and starting a cluster", "");
     let _snapshot = cluster.shell().change("true", "rekind delete snapshot ready");
-    follow(&cluster, "guides/snapshots", "Snapshots", "");
+    follow(&cluster, "guides/snapshots", "Saving and restoring snapshots", "");
     cluster.kubectl("get deployment web");
 }
 
@@ -66,9 +69,9 @@ fn images_and_ports() {
         format!("cd {}; podman build -t my-app .; podman save -o web.tar my-app", files.path()),
         "podman rmi --ignore my-app web:dev",
     );
-    follow(&cluster, "guides/registries", "A local registry", "--workers 2");
+    follow(&cluster, "guides/registries", "Run a local registry", "--workers 2");
     follow(&cluster, "guides/loading-images", "Loading images", "");
     cluster.kubectl("wait pod my-app web --for condition=Ready --timeout 2m");
-    follow(&cluster, "guides/adding-nodes", "Ports", "");
+    follow(&cluster, "guides/ports", "Publishing ports", "");
     assert_eq!(listed(shell, "ports").iter().filter(|port| port["added"] == true).count(), 10);
 }
