@@ -5,7 +5,7 @@
  * Requests and replies are JSON: see docs/reference/provider-protocol.md and plugin-api/schema.json.
  *
  * Neither side frees the other's memory: the receiver copies what it wants before it returns.
- * Structs grow only at the end, so look at `size` before reading a field that is newer than 1.0.
+ * Structs grow only at the end, so look at `size` before reading a field that was added later.
  * A provider does not print, exit, set signal handlers, or change the environment or directory.
  */
 #ifndef REKIND_PROVIDER_H

@@ -5,7 +5,7 @@
  * Requests and replies are JSON: see docs/reference/provider-protocol.md and plugin-api/schema.json.
  *
  * Neither side frees the other's memory: the receiver copies what it wants before it returns.
- * Structs grow only at the end, so look at `size` before reading a field that is newer than 1.0.
+ * Structs grow only at the end, so look at `size` before reading a field that was added later.
  * A provider does not print, exit, set signal handlers, or change the environment or directory.
  */
 #ifndef REKIND_PROVIDER_H
@@ -19,7 +19,7 @@ extern "C" {
 #endif
 
 #define REKIND_ABI_VERSION 1
-#define REKIND_PROTOCOL "1.0.0"
+#define REKIND_PROTOCOL "1.2.0"
 
 /* What `open` and `call` return. Any other value counts as REKIND_ERROR. */
 #define REKIND_OK 0          /* the reply is the method's result */

@@ -7,7 +7,7 @@ messages! {
         pub version: String,
         /// The protocol version that it was written for, in semver.
         pub protocol: String,
-        /// What it asks of the host's protocol version, such as `>=1.2`. None accepts any with
+        /// What it asks of the host's protocol version, such as `>=1.4`. None accepts any with
         /// the same major version.
         pub requires: Option<String>,
         /// What it can do beyond the required methods.

@@ -77,10 +77,19 @@ impl Provider for Podman {
     }
 
     async fn start_container(&self, container: Named, _: Call) -> Result<Empty> {
+        // Podman starts a container in neither of these states.
+        match status(&container.name).await?.as_str() {
+            "paused" => return run(podman(["unpause", "--", &container.name])).await,
+            "stopping" => drop(run(podman(["stop", "--", &container.name])).await?),
+            _ => {}
+        }
         run(podman(["start", "--", &container.name])).await
     }
 
     async fn stop_container(&self, stop: Stop, _: Call) -> Result<Empty> {
+        if status(&stop.name).await? == "paused" {
+            run(podman(["unpause", "--", &stop.name])).await?;
+        }
         run(podman(["stop", "--time", &stop.grace_seconds.to_string(), "--", &stop.name])).await
     }
 
@@ -128,4 +137,8 @@ impl Provider for Podman {
         }
         Ok(Exit { code, ..Default::default() })
     }
+}
+
+async fn status(container: &str) -> Result<String> {
+    Ok(text(&inspect("container", container).await?["State"]["Status"]))
 }

@@ -90,6 +90,7 @@ fn port(key: &str, binding: &Value) -> Option<Port> {
 fn state(status: &Value) -> State {
     match status.as_str() {
         Some("running") => State::Running,
+        Some("paused") => State::Paused,
         Some("created" | "stopped" | "exited") => State::Stopped,
         _ => State::Other,
     }
