@@ -1,6 +1,7 @@
 //! Runs a command in a container.
 
 use std::future::pending;
+use std::time::Duration;
 
 use rekind_plugin_api::message::{Exec, Exit};
 use rekind_plugin_api::process::Process;
@@ -10,6 +11,7 @@ use tokio::sync::oneshot;
 
 use crate::diagnostics::{self, STARTED};
 use crate::program::Program;
+use crate::spool::{self, CHUNK_BYTES};
 
 pub(crate) async fn exec(program: &Program, exec: Exec, call: Call) -> Result<Exit> {
     let mut command = program.command(&["exec"]);
@@ -27,16 +29,25 @@ pub(crate) async fn exec(program: &Program, exec: Exec, call: Call) -> Result<Ex
     }
     let (errors, their_errors) = pipe()?;
     command.args(&exec.command).stderr(their_errors);
+    let mut draining = None;
     if let Some(output) = call.output {
-        command.stdout(output);
+        let (reader, their_output) = pipe()?;
+        command.stdout(their_output);
+        draining = Some((reader, output));
     }
 
     let (announce, started) = oneshot::channel();
     let announce = move || announce.send(()).unwrap_or_default();
     let mut running = Running(None);
     let process = running.0.insert(Process::spawn(command)?);
+    let ended = async {
+        tokio::try_join!(
+            diagnostics::watch(process, errors, call.errors, announce),
+            drain(draining)
+        )
+    };
     let (status, diagnostics) = tokio::select! {
-        ended = diagnostics::watch(process, errors, call.errors, announce) => ended?,
+        ended = ended => ended?.0,
         error = feed(feeding, started) => return Err(error),
     };
     running.0 = None;
@@ -46,12 +57,20 @@ pub(crate) async fn exec(program: &Program, exec: Exec, call: Call) -> Result<Ex
     }
 }
 
+/// Passes the output on. Up to 2.1, nerdctl drops what it has not been able to write by the time
+/// that the command ends, and nothing tells when that will be. So it is never held up.
+async fn drain(ends: Option<(Input, Output)>) -> Result<()> {
+    let Some((nerdctl, caller)) = ends else { return Ok(()) };
+    let copied = spool::copy(nerdctl.into_async()?, caller.into_async()?).await;
+    copied.map_err(|cause| Error::other("cannot pass the output on").caused_by(&cause))
+}
+
 /// Passes the input on, and returns only if it cannot be read.
 async fn feed(ends: Option<(Input, Output)>, started: oneshot::Receiver<()>) -> Error {
     let copy = async {
         let Some((input, command)) = ends else { return Ok(()) };
         let (mut input, mut command) = (input.into_async()?, command.into_async()?);
-        let mut chunk = vec![0; 64 * 1024];
+        let mut chunk = vec![0; CHUNK_BYTES];
         // A write fails when nerdctl has ended, which its status will show.
         while let count @ 1.. = input.read(&mut chunk).await? {
             if command.write_all(&chunk[..count]).await.is_err() || command.flush().await.is_err() {
@@ -79,7 +98,7 @@ impl Drop for Running {
         // Both fail harmlessly: it has just ended, or is killed at once for want of a thread.
         let _ = kill(nix::unistd::Pid::from_raw(process.id().cast_signed()), Signal::SIGTERM);
         let _ = std::thread::Builder::new().spawn(move || {
-            std::thread::sleep(std::time::Duration::from_secs(1));
+            std::thread::sleep(Duration::from_secs(1));
             drop(process);
         });
     }

@@ -10,6 +10,7 @@ mod program;
 mod record;
 mod restart;
 mod settings;
+mod spool;
 #[cfg(test)]
 #[cfg(unix)]
 mod tests;

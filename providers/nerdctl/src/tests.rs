@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use rekind_plugin_api::message::*;
 use rekind_plugin_api::{Call, ErrorKind, Provider, pipe};
@@ -35,6 +36,15 @@ impl Fake {
 
     fn file(&self, name: &str) -> String {
         fs::read_to_string(self.directory.path().join(name)).unwrap()
+    }
+
+    async fn wait_for(&self, name: &str) {
+        let appears = async {
+            while !self.directory.path().join(name).exists() {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+        };
+        tokio::time::timeout(Duration::from_secs(60), appears).await.expect(name);
     }
 }
 
@@ -152,8 +162,24 @@ async fn the_engine_s_failure_is_not_a_command_s_status() {
 }
 
 #[tokio::test]
+async fn output_is_taken_from_nerdctl_while_nobody_reads_it() {
+    let fake = Fake::new("*) seq 60000; echo >written ;;", Machine::default());
+    let (output, their_output) = pipe().unwrap();
+    let call = Call { output: Some(their_output), ..Call::default() };
+    let read_late = async {
+        fake.wait_for("written").await;
+        let mut text = String::new();
+        output.into_async().unwrap().read_to_string(&mut text).await.unwrap();
+        text
+    };
+    let (exit, text) = tokio::join!(fake.nerdctl.exec(Exec::default(), call), read_late);
+    assert_eq!(exit, Ok(Exit { code: 0 }));
+    assert!(text.lines().eq((1..=60000).map(|number| number.to_string())));
+}
+
+#[tokio::test]
 async fn a_cancelled_command_gets_a_signal_that_can_be_passed_on() {
-    let cases = "*) trap 'echo signalled; exit' TERM; echo; while :; do sleep 0.05; done ;;";
+    let cases = "*) trap 'echo >signalled; exit' TERM; echo; while :; do sleep 0.05; done ;;";
     let fake = Fake::new(cases, Machine::default());
     let (output, their_output) = pipe().unwrap();
     let mut output = output.into_async().unwrap();
@@ -162,9 +188,7 @@ async fn a_cancelled_command_gets_a_signal_that_can_be_passed_on() {
         exit = fake.nerdctl.exec(Exec::default(), call) => panic!("{exit:?}"),
         ready = output.read_u8() => ready.unwrap(),
     };
-    let mut rest = String::new();
-    output.read_to_string(&mut rest).await.unwrap();
-    assert_eq!(rest, "signalled\n");
+    fake.wait_for("signalled").await;
 }
 
 /// The last `network create` of an engine whose default network has an MTU, and on which
