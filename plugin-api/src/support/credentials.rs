@@ -10,7 +10,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde::Deserialize;
 use tokio::io::AsyncReadExt;
 
-use super::image::DOCKER_HUB;
+use super::reference::DOCKER_HUB;
 use crate::{Error, Result, pipe, process};
 
 /// The key under which `docker login` files Docker Hub.

@@ -1,8 +1,11 @@
 //! What the providers that ship with rekind have in common. It is not part of the stable interface.
 
 pub mod credentials;
-pub mod image;
+#[cfg(feature = "http")]
+pub mod http;
 pub mod ports;
+pub mod pull;
+pub mod reference;
 pub mod storage;
 
 use std::net::IpAddr;

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use rekind_plugin_api::message::Proxies;
 use rekind_plugin_api::support::credentials::Store;
 use rekind_plugin_api::{Error, ErrorKind, Result};
-use ring::digest::{SHA256, digest};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use sha2::{Digest, Sha256};
 
 /// The variables that matter. Empty ones count as unset, as they do for `docker`.
 #[derive(Debug, Clone, Default)]
@@ -147,7 +147,7 @@ impl ConfigFile {
 }
 
 fn context_id(name: &str) -> String {
-    digest(&SHA256, name.as_bytes()).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(Sha256::digest(name))
 }
 
 /// Reads a JSON file. One that is missing or blank is none.

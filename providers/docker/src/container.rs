@@ -16,11 +16,10 @@ use rekind_plugin_api::message::{
     Attachment, Commit, Container, ContainerDetails, ContainerSpec, Containers, Filter, Location,
     Port, State,
 };
-use rekind_plugin_api::support::image::Name;
+use rekind_plugin_api::support::reference::Reference;
 use rekind_plugin_api::support::{address, ports};
 use rekind_plugin_api::{ErrorKind, Events, Output, Result};
-use serde::Deserialize;
-use serde_json::Value;
+use serde_json::json;
 use tokio::io::AsyncWriteExt;
 
 use crate::connection::Daemon;
@@ -115,8 +114,8 @@ impl Daemon {
     }
 
     pub(crate) async fn inspect_container(&self, name: &str) -> Result<ContainerDetails> {
-        let path = format!("/containers/{}/json", checked(name)?);
-        let mut found = details(self.http.json(&path).await?)?;
+        let found = self.api.inspect_container(checked(name)?, None).await.map_err(translate)?;
+        let mut found = details(found);
         if found.state == State::Stopped {
             // Once it has run it goes by a network's ID, and so cannot join one that was made anew.
             let all = self.api.list_networks(None).await.map_err(translate)?;
@@ -140,11 +139,11 @@ impl Daemon {
     }
 
     pub(crate) async fn commit_container(&self, commit: Commit) -> Result<()> {
-        let name = Name::split(&commit.image);
+        let image: Reference = commit.image.parse()?;
         let options = CommitContainerOptions {
             container: Some(commit.container),
-            repo: Some(name.repository.into()),
-            tag: name.tag.map(Into::into),
+            repo: Some(image.name()),
+            tag: image.tag().map(Into::into),
             pause: true,
             ..Default::default()
         };
@@ -170,11 +169,10 @@ fn listed(summary: ContainerSummary) -> Option<Container> {
     })
 }
 
-fn details(report: Value) -> Result<ContainerDetails> {
-    let container =
-        ContainerInspectResponse::deserialize(&report).map_err(|it| translate(it.into()))?;
-    let [image, created] =
-        [&report["Config"]["Image"], &report["Created"]].map(|it| it.as_str().map(Into::into));
+fn details(container: ContainerInspectResponse) -> ContainerDetails {
+    let report = json!(container);
+    let (config, created) = (container.config.unwrap_or_default(), container.created);
+    let (image, labels) = (config.image, config.labels.unwrap_or_default());
     let status = container.state.unwrap_or_default();
     let state = match status.status {
         Some(Status::RUNNING) => State::Running,
@@ -196,10 +194,9 @@ fn details(report: Value) -> Result<ContainerDetails> {
         // After a crash of the daemon, it still shows those that the container had.
         networks.iter_mut().for_each(|it| (it.ipv4, it.ipv6) = (None, None));
         let ports = Vec::new();
-        return Ok(ContainerDetails { state, exit_code, networks, ports, image, created, report });
+        return ContainerDetails { state, exit_code, networks, ports, image, created, report };
     }
 
-    let labels = container.config.and_then(|config| config.labels).unwrap_or_default();
     let mut published = Vec::new();
     for (key, bindings) in settings.ports.into_iter().flatten() {
         match desktop_port(&labels, &key) {
@@ -210,15 +207,7 @@ fn details(report: Value) -> Result<ContainerDetails> {
         }
     }
     published.sort_by_key(|port| (port.container_port, port.protocol.as_str(), port.host_address));
-    Ok(ContainerDetails {
-        state,
-        exit_code: None,
-        networks,
-        ports: published,
-        image,
-        created,
-        report,
-    })
+    ContainerDetails { state, exit_code: None, networks, ports: published, image, created, report }
 }
 
 /// Docker Desktop may publish a port elsewhere than its daemon says, and then leaves a label.
@@ -231,21 +220,22 @@ fn desktop_port(labels: &HashMap<String, String>, key: &str) -> Option<Port> {
 mod tests {
     use proptest::proptest;
     use rekind_tests::fuzz::{damaged, seeded};
-    use serde_json::json;
+    use serde_json::Value;
 
     use super::*;
 
     #[test]
     fn docker_desktop_s_label_wins_over_the_binding() {
         let binding = json!([{"HostIp": "0.0.0.0", "HostPort": "1"}]);
-        let found = details(json!({
+        let report = json!({
             "State": {"Status": "running"},
             "Config": {"Labels": {"desktop.docker.io/ports/6443/tcp": "127.0.0.1:2"}},
             "NetworkSettings": {"Ports": {"6443/tcp": binding, "80/tcp": binding, "81/tcp": null}},
-        }));
+        });
+        let found = details(serde_json::from_value(report).unwrap());
         let wanted =
             [ports::parse("80/tcp", "0.0.0.0", "1"), ports::parse("6443/tcp", "127.0.0.1", "2")];
-        assert_eq!(found.unwrap().ports, wanted.map(Option::unwrap));
+        assert_eq!(found.ports, wanted.map(Option::unwrap));
     }
 
     #[test]
@@ -274,9 +264,9 @@ mod tests {
 
         #[test]
         fn any_report_is_read_or_refused(report in damaged(inspected())) {
-            match details(report.clone()) {
-                Ok(found) => assert!(found.report == report && found.ports.len() <= 2),
-                Err(error) => assert_eq!(error.message, "cannot understand Docker's reply"),
+            if let Ok(container) = serde_json::from_value(report) {
+                let found = details(container);
+                assert!(found.ports.len() <= 2 && (found.state != State::Stopped || found.ports.is_empty()));
             }
         }
     }

@@ -7,17 +7,17 @@ use bollard::auth::DockerCredentials;
 use bollard::models::{CreateImageInfo, ImageInspect};
 use bollard::query_parameters::{CreateImageOptions, ImportImageOptions, RemoveImageOptions};
 use futures_util::{Stream, TryStreamExt};
-use http_body_util::BodyExt;
 use rekind_plugin_api::message::Image;
 use rekind_plugin_api::support::credentials::Login;
-use rekind_plugin_api::support::image::{Name, explain_pull};
+use rekind_plugin_api::support::pull;
+use rekind_plugin_api::support::reference::Reference;
 use rekind_plugin_api::{Error, Event, Events, Input, Output, Result};
 use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 use tokio_util::io::ReaderStream;
 
 use crate::connection::Daemon;
-use crate::error::{checked, cut_off, translate};
+use crate::error::{checked, translate};
 use crate::exec::CHUNK_BYTES;
 
 /// How long the daemon may work on a whole image before it replies.
@@ -41,16 +41,16 @@ impl Daemon {
     }
 
     pub(crate) async fn pull_image(&self, name: &str, events: &Events) -> Result<()> {
-        let parts = Name::split(name);
+        let image: Reference = name.parse()?;
         // With no tag Docker would pull every one. With no platform it takes its own.
         let options = CreateImageOptions {
-            from_image: Some(parts.repository.into()),
-            tag: Some(parts.version().into()),
+            from_image: Some(image.name()),
+            tag: Some(image.version().into()),
             ..Default::default()
         };
-        let login = self.login(parts.registry(), events).await;
+        let login = self.login(image.registry(), events).await;
         let reports = self.api.create_image(Some(options), None, login).map_err(translate);
-        follow_pull(reports, events).await.map_err(|error| explain_pull(name, "docker", error))
+        follow_pull(reports, events).await.map_err(|error| pull::explain(&image, "docker", error))
     }
 
     /// A broken helper must not stand between the user and a public image.
@@ -75,18 +75,19 @@ impl Daemon {
         events: &Events,
     ) -> Result<()> {
         let image = self.api.inspect_image(checked(name)?).await.map_err(translate)?;
-        let mut path = format!("/images/{}/get", one_image(name, &image));
+        let mut api = self.patient(TRANSFER_LIMIT);
         // Only the containerd store gives a descriptor, and only in APIs that take a platform.
         if image.descriptor.is_some() {
-            path += &format!("?platform={}", platform_parameter(&image));
+            api = for_platform(api, &image);
             events
                 .quirk("one-platform", "the containerd image store lists platforms that it lacks");
         }
-        let reply =
-            timeout(TRANSFER_LIMIT, self.http.get(&path)).await.map_err(|_| stalled())??;
-        let mut archive = reply.into_body().into_data_stream().map_err(|error| cut_off(&error));
+        let mut archive = api.export_image(&one_image(name, &image)?).map_err(translate);
         let mut output = output.into_async()?;
-        while let Some(piece) = next(&mut archive).await? {
+        // The daemon may write the whole archive to disk before it sends a byte.
+        let mut limit = TRANSFER_LIMIT;
+        while let Some(piece) = next(&mut archive, limit).await? {
+            limit = STALL_LIMIT;
             output.write_all(&piece).await?;
         }
         Ok(output.flush().await?)
@@ -111,7 +112,7 @@ async fn follow_pull(
     events: &Events,
 ) -> Result<()> {
     let (mut layers, mut finished) = (Layers::default(), false);
-    while let Some(report) = next(&mut reports).await? {
+    while let Some(report) = next(&mut reports, STALL_LIMIT).await? {
         finished |= report.status.as_ref().is_some_and(|status| status.starts_with("Status:"));
         if let Some(progress) = layers.update(report) {
             events.send(progress);
@@ -144,25 +145,33 @@ impl Layers {
 }
 
 /// A name that stands for `image` alone. Given only a repository, Docker saves all its tags.
-fn one_image(name: &str, image: &ImageInspect) -> String {
-    let id = image.id.as_deref().unwrap_or_default();
-    match Name::split(name) {
-        _ if id.trim_start_matches("sha256:").starts_with(name) => name.into(),
-        Name { repository, digest: Some(digest), .. } => format!("{repository}@{digest}"),
-        name => format!("{}:{}", name.repository, name.version()),
+fn one_image(name: &str, image: &ImageInspect) -> Result<String> {
+    let id = image.id.as_deref().unwrap_or_default().trim_start_matches("sha256:");
+    if id.starts_with(name.trim_start_matches("sha256:")) {
+        return Ok(name.into());
     }
+    Ok(name.parse::<Reference>()?.normalized())
 }
 
-/// The image's platform as JSON, escaped for a query.
-fn platform_parameter(image: &ImageInspect) -> String {
+/// bollard's export takes no platform, so the image's is added to the request.
+fn for_platform(api: bollard::Docker, image: &ImageInspect) -> bollard::Docker {
     let variant = image.variant.as_deref().unwrap_or_default();
     let platform =
         serde_json::json!({"os": image.os, "architecture": image.architecture, "variant": variant});
-    platform.to_string().bytes().map(|byte| format!("%{byte:02X}")).collect()
+    let escaped: String = platform.to_string().bytes().map(|byte| format!("%{byte:02X}")).collect();
+    api.with_request_modifier(move |mut request| {
+        if let Ok(uri) = format!("{}?platform={escaped}", request.uri().path()).parse() {
+            *request.uri_mut() = uri;
+        }
+        request
+    })
 }
 
-async fn next<T>(stream: &mut (impl Stream<Item = Result<T>> + Unpin)) -> Result<Option<T>> {
-    timeout(STALL_LIMIT, stream.try_next()).await.map_err(|_| stalled())?
+async fn next<T>(
+    stream: &mut (impl Stream<Item = Result<T>> + Unpin),
+    limit: Duration,
+) -> Result<Option<T>> {
+    timeout(limit, stream.try_next()).await.map_err(|_| stalled())?
 }
 
 fn stalled() -> Error {
@@ -176,13 +185,17 @@ mod tests {
     #[test]
     fn a_bare_repository_is_saved_as_its_latest_tag() {
         let image = ImageInspect { id: Some("sha256:abc123".into()), ..Default::default() };
+        let digest = format!("@sha256:{}", "12".repeat(32));
         for (name, saved) in [
             ("localhost:5000/app", "localhost:5000/app:latest"),
-            ("app:1@sha256:12", "app@sha256:12"),
+            ("app:1@", "docker.io/library/app@"),
             ("abc1", "abc1"),
             ("sha256:abc123", "sha256:abc123"),
         ] {
-            assert_eq!(one_image(name, &image), saved);
+            assert_eq!(
+                one_image(&name.replace('@', &digest), &image),
+                Ok(saved.replace('@', &digest))
+            );
         }
     }
 }

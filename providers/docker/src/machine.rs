@@ -5,9 +5,10 @@ use std::fs;
 use rekind_plugin_api::message::{EngineInfo, Location};
 use rekind_plugin_api::support::storage::{self, Backing};
 use rekind_plugin_api::{Result, support};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::connection::{Address, Daemon};
+use crate::error::translate;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Machine {
@@ -35,8 +36,8 @@ struct Here {
 impl Daemon {
     pub(crate) async fn machine(&self) -> Result<&Machine> {
         let ask = || async {
-            let mut machine =
-                Machine::new(self.http.json("/info").await?, &self.address, &Here::read());
+            let info = json!(self.api.info().await.map_err(translate)?);
+            let mut machine = Machine::new(info, &self.address, &Here::read());
             if machine.location == Location::Local {
                 machine.look_at_storage();
             }
@@ -129,7 +130,6 @@ fn list(value: &Value) -> impl Iterator<Item = &Value> {
 mod tests {
     use proptest::proptest;
     use rekind_tests::fuzz::{damaged, seeded};
-    use serde_json::json;
 
     use super::*;
 

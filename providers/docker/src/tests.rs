@@ -160,7 +160,8 @@ async fn a_pull_sends_the_login_and_reports_progress() {
     // In plain base64 this password has both + and /.
     let login = json!({"auths": {"r.test:5000": {"username": "me", "password": "???>>>"}}});
     std::fs::write(mock.directory.path().join("config.json"), login.to_string()).unwrap();
-    mock.docker.pull_image("r.test:5000/a:1@sha256:12".into(), mock.call()).await.unwrap();
+    let name = format!("r.test:5000/a:1@sha256:{}", "12".repeat(32));
+    mock.docker.pull_image(Named { name }, mock.call()).await.unwrap();
 
     let pull = mock.requests("POST").remove(0);
     assert!(pull.line.contains("fromImage=r.test%3A5000%2Fa&tag=sha256%3A12"), "{}", pull.line);
@@ -192,7 +193,10 @@ async fn only_the_containerd_store_is_asked_for_one_platform() {
         let (_reader, writer) = pipe().unwrap();
         let call = Call { output: Some(writer), ..mock.call() };
         mock.docker.save_image("a".into(), call).await.unwrap();
-        assert_eq!(mock.requests("GET /images/a:latest/get?platform=%7B").len(), quirks);
+        assert_eq!(
+            mock.requests("GET /images/docker.io/library/a:latest/get?platform=%7B").len(),
+            quirks
+        );
         assert_eq!(mock.quirks().len(), quirks);
     }
 }

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use rekind_plugin_api::message::{Commit, ContainerSpec, Containers, Filter, State, Stop};
 use rekind_plugin_api::process::Process;
-use rekind_plugin_api::support::image::Name;
 use rekind_plugin_api::support::ports;
 use rekind_plugin_api::{Error, ErrorKind, Events, Output, Result};
 use serde_json::json;
@@ -14,7 +13,7 @@ use crate::diagnostics::classify;
 use crate::machine::Machine;
 use crate::program::{CHANGE_LIMIT, Program, TRANSFER_LIMIT};
 use crate::settings::{Settings, settings};
-use crate::{record, restart};
+use crate::{image, record, restart};
 
 /// What nerdctl gives a container to stop in, unless it is told otherwise.
 const USUAL_GRACE_SECONDS: u32 = 10;
@@ -43,9 +42,9 @@ pub(crate) async fn create(
         }
         program.finish(command, CHANGE_LIMIT).await.map(drop)
     };
-    match (create(&spec.image).await, Name::split(&spec.image).digest) {
+    match (create(&spec.image).await, image::digest(&spec.image)) {
         // `inspect` finds an image that was pulled by tag under its digest too. `create` does not.
-        (Err(error), Some(digest)) if error.kind == ErrorKind::NotFound => create(digest).await,
+        (Err(error), Some(digest)) if error.kind == ErrorKind::NotFound => create(&digest).await,
         (created, _) => created.map_err(ports::explain),
     }
 }

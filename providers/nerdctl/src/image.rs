@@ -1,7 +1,8 @@
 //! Images in containerd's store.
 
 use rekind_plugin_api::message::Image;
-use rekind_plugin_api::support::image::{Name, explain_pull};
+use rekind_plugin_api::support::pull;
+use rekind_plugin_api::support::reference::Reference;
 use rekind_plugin_api::{Error, ErrorKind, Input, Output, Result};
 use serde_json::Value;
 
@@ -18,9 +19,10 @@ pub(crate) async fn inspect(program: &Program, name: &str) -> Result<Image> {
 
 /// nerdctl reads the user's credentials itself. It draws its progress only for people.
 pub(crate) async fn pull(program: &Program, name: &str) -> Result<()> {
+    let image: Reference = name.parse()?;
     let pulled =
         program.finish(program.command(&["pull", "--quiet", "--", name]), TRANSFER_LIMIT).await;
-    pulled.map(drop).map_err(|error| explain_pull(name, &program.name, error))
+    pulled.map(drop).map_err(|error| pull::explain(&image, &program.name, error))
 }
 
 /// Only the engine's own platform is saved.
@@ -30,11 +32,15 @@ pub(crate) async fn save(program: &Program, name: &str, output: Output) -> Resul
         command.stdout(output.0.try_clone()?);
         program.finish(command, TRANSFER_LIMIT).await.map(drop)
     };
-    match (save(name).await, Name::split(name).digest) {
+    match (save(name).await, digest(name)) {
         // `inspect` finds an image that was pulled by tag under its digest too. `save` does not.
-        (Err(error), Some(digest)) if error.kind == ErrorKind::NotFound => save(digest).await,
+        (Err(error), Some(digest)) if error.kind == ErrorKind::NotFound => save(&digest).await,
         (saved, _) => saved,
     }
+}
+
+pub(crate) fn digest(name: &str) -> Option<String> {
+    name.parse::<Reference>().ok()?.digest().map(Into::into)
 }
 
 pub(crate) async fn load(program: &Program, input: Input) -> Result<()> {
@@ -49,7 +55,8 @@ fn describe(records: &[Value]) -> Option<Image> {
     let names = records.iter().map(|record| text(&record["Image"]["Name"]));
     let tagged = |name: &&str| {
         // Kubernetes also files an image under its bare ID.
-        matches!(Name::split(name), Name { tag: Some(_), digest: None, .. }) && name.contains('/')
+        name.contains('/')
+            && name.parse().is_ok_and(|it: Reference| it.tag().is_some() && it.digest().is_none())
     };
     let config =
         |key| list(&image["ImageConfig"]["config"][key]).map(|it| text(it).into()).collect();

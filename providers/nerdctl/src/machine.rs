@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use etcetera::base_strategy::{BaseStrategy, Xdg};
 use rekind_plugin_api::message::{EngineInfo, Location};
 use rekind_plugin_api::support::storage::Backing;
 use rekind_plugin_api::{ErrorKind, Result, support};
@@ -80,11 +81,7 @@ async fn describe(program: &Program, topic: &str) -> Result<Value> {
 
 /// Where nerdctl keeps volumes unless it is told otherwise.
 fn data_root(rootless: bool) -> Option<PathBuf> {
-    let data = match support::variable("XDG_DATA_HOME") {
-        _ if !rootless => "/var/lib".into(),
-        Some(data) => data.into(),
-        None => std::env::home_dir()?.join(".local/share"),
-    };
+    let data = if rootless { Xdg::new().ok()?.data_dir() } else { "/var/lib".into() };
     Some(data.join("nerdctl"))
 }
 

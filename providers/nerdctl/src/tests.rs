@@ -96,9 +96,10 @@ async fn creating_hides_passwords_finds_iptables_and_chooses_ports() {
 #[tokio::test]
 async fn an_image_that_was_pulled_by_tag_is_found_by_its_digest() {
     let fake = Fake::new("*a:1@*) fatal 'image not available' ;;", Machine::default());
-    let spec = ContainerSpec { image: "a:1@sha256:12".into(), ..ContainerSpec::default() };
+    let digest = format!("sha256:{}", "12".repeat(32));
+    let spec = ContainerSpec { image: format!("a:1@{digest}"), ..ContainerSpec::default() };
     fake.nerdctl.create_container(spec, Call::default()).await.unwrap();
-    assert!(fake.file("calls").ends_with("-- sha256:12\n"));
+    assert!(fake.file("calls").ends_with(&format!("-- {digest}\n")));
 }
 
 /// What is run to start, stop and remove a stopped container that has `policy`.

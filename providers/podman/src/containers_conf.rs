@@ -37,9 +37,7 @@ fn files(environment: &Environment) -> Vec<PathBuf> {
     let mut files = Vec::from_iter(environment.path("CONTAINERS_CONF"));
     if files.is_empty() {
         files.push("/usr/share/containers/containers.conf".into());
-        let home = || Some(environment.path("HOME")?.join(".config"));
-        let own = environment.path("XDG_CONFIG_HOME").or_else(home);
-        for directory in [PathBuf::from("/etc")].into_iter().chain(own) {
+        for directory in [PathBuf::from("/etc")].into_iter().chain(environment.config.clone()) {
             files.push(directory.join("containers/containers.conf"));
             files.extend(drop_ins(&directory.join("containers/containers.conf.d")));
         }

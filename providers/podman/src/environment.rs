@@ -5,21 +5,33 @@ use std::env;
 use std::path::PathBuf;
 use std::process::Command;
 
+use etcetera::base_strategy::{BaseStrategy, Xdg};
 use rekind_plugin_api::{Error, ErrorKind, Result};
 
 #[derive(Clone, Default)]
-pub(crate) struct Environment(BTreeMap<String, String>);
+pub(crate) struct Environment {
+    variables: BTreeMap<String, String>,
+    pub home: Option<PathBuf>,
+    /// XDG's directory for settings, which Podman uses on every system.
+    pub config: Option<PathBuf>,
+}
 
 impl Environment {
     pub(crate) fn current() -> Self {
-        env::vars_os()
-            .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
-            .collect()
+        let variables = env::vars_os().filter_map(|(name, value)| {
+            Some((name.into_string().ok()?, value.into_string().ok()?))
+        });
+        let xdg = Xdg::new().ok();
+        Self {
+            home: xdg.as_ref().map(|xdg| xdg.home_dir().into()),
+            config: xdg.as_ref().map(Xdg::config_dir),
+            ..variables.collect()
+        }
     }
 
     /// A variable that is set and not empty.
     pub(crate) fn get(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(String::as_str)
+        self.variables.get(name).map(String::as_str)
     }
 
     pub(crate) fn path(&self, name: &str) -> Option<PathBuf> {
@@ -30,7 +42,7 @@ impl Environment {
     #[cfg(unix)]
     pub(crate) fn configures_podman(&self) -> bool {
         const NAMES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "STORAGE_DRIVER", "STORAGE_OPTS"];
-        self.0.keys().any(|name| {
+        self.variables.keys().any(|name| {
             name.starts_with("CONTAINERS_") || NAMES.iter().any(|n| n.eq_ignore_ascii_case(name))
         })
     }
@@ -54,6 +66,9 @@ impl<K: Into<String>, V: Into<String>> FromIterator<(K, V)> for Environment {
         let set = variables.filter(|(_, value): &(String, String)| !value.is_empty());
         // Windows ignores the case of names, and spells one of them `Path`.
         let spell = |name: String| if cfg!(windows) { name.to_uppercase() } else { name };
-        Self(set.map(|(name, value)| (spell(name), value)).collect())
+        Self {
+            variables: set.map(|(name, value)| (spell(name), value)).collect(),
+            ..Self::default()
+        }
     }
 }

@@ -2,6 +2,10 @@
 //!
 //! Podman answers 500 to most things, so its words say more than its status.
 
+use std::error::Error as _;
+use std::io;
+
+use podman_api::conn;
 use rekind_plugin_api::ErrorKind::{
     AlreadyExists, Invalid, NotFound, Other, PermissionDenied, Unavailable,
 };
@@ -165,6 +169,9 @@ pub(crate) fn from_client(error: podman_api::Error) -> Error {
         podman_api::Error::SerdeJsonError(cause) => {
             Error::other("cannot read Podman's reply").caused_by(&cause)
         }
+        podman_api::Error::Error(conn::Error::Hyper(fault)) if fault.is_connect() => {
+            not_connected(fault.source().unwrap_or(&fault))
+        }
         other => cut_off(&other),
     }
 }
@@ -174,6 +181,14 @@ fn said_once(message: &str) -> &str {
     let mut splits =
         message.match_indices(": ").map(|(at, _)| (&message[..at], &message[at + 2..]));
     splits.find(|(head, cause)| head.ends_with(cause)).map_or(message, |(head, _)| head)
+}
+
+pub(crate) fn not_connected(cause: &(dyn std::error::Error + 'static)) -> Error {
+    let kind = match cause.downcast_ref().map(io::Error::kind) {
+        Some(io::ErrorKind::PermissionDenied) => PermissionDenied,
+        _ => Unavailable,
+    };
+    Error::new(kind, "cannot connect to Podman").caused_by(cause)
 }
 
 pub(crate) fn cut_off(cause: &dyn std::error::Error) -> Error {

@@ -59,6 +59,7 @@ pub(crate) struct Store {
 
 impl Info {
     pub(crate) async fn fetch(api: &Api) -> Result<Self> {
+        // podman-api's type lacks much that a bug report needs, such as the rootless network's program.
         let reply: Value = api.http.libpod(Method::GET, "info").read().await?;
         let report = format!("{reply:#}\n");
         Ok(Self { report, ..json::read(reply)? })

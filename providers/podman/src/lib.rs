@@ -81,7 +81,7 @@ impl Podman {
     /// A Podman on another machine reads that machine's files.
     async fn drop_ins(&self) -> Result<Option<DropIns>> {
         let is_local = self.api().await?.location == Location::Local;
-        Ok(self.environment.path("HOME").filter(|_| is_local).map(|home| DropIns::of(&home)))
+        Ok(self.environment.home.as_deref().filter(|_| is_local).map(DropIns::of))
     }
 
     /// Lets Podman push to the container, if it is a registry without TLS.

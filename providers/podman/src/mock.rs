@@ -111,7 +111,11 @@ async fn serve(mut stream: BufReader<UnixStream>, state: Arc<Mutex<State>>) -> s
 }
 
 pub(crate) fn pong(version: &str) -> Reply {
-    Reply::Raw(format!("HTTP/1.1 200 OK\r\nLibpod-Api-Version: {version}\r\n\r\n").into())
+    let others = "Api-Version: 1.41\r\nLibpod-Buildah-Version: 1\r\nDocker-Experimental: true\r\n\
+                  Cache-Control: no-cache\r\nPragma: no-cache";
+    Reply::Raw(
+        format!("HTTP/1.1 200 OK\r\nLibpod-Api-Version: {version}\r\n{others}\r\n\r\n").into(),
+    )
 }
 
 pub(crate) fn ok(body: Value) -> Reply {

@@ -2,19 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use rekind_plugin_api::{Error, Result};
-use tokio::io::{AsyncRead, AsyncWrite};
+use rekind_plugin_api::support::http::{self, Stream};
+use rekind_plugin_api::{Error, ErrorKind, Result, async_trait};
 use tokio::net::TcpStream;
 
 use super::Address;
 use super::relay::Relay;
 use super::tls::Tls;
 use crate::config::TlsFiles;
-
-/// Shutting it down ends only the writing half, which is how a command's input ends.
-pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+use crate::error;
 
 pub(super) enum Dialer {
     Socket(PathBuf),
@@ -37,7 +33,12 @@ impl Dialer {
         })
     }
 
-    pub(super) async fn dial(&self) -> Result<Box<dyn Stream>> {
+    /// Why a relay program failed, if it said.
+    pub(super) fn complaint(&self) -> Option<String> {
+        if let Self::Relay(relay) = self { relay.complaint() } else { None }
+    }
+
+    async fn open(&self) -> Result<Box<dyn Stream>> {
         match self {
             Self::Socket(path) => socket(path).await,
             Self::Tcp { host, port, tls } => {
@@ -51,6 +52,23 @@ impl Dialer {
             }
             Self::Relay(relay) => Ok(Box::new(relay.start()?)),
         }
+    }
+}
+
+#[async_trait]
+impl http::Dialer for Dialer {
+    /// Over ssh each is a session, of which a server allows ten to a login.
+    const MAX_IDLE: usize = 4;
+
+    async fn dial(&self) -> Result<Box<dyn Stream>> {
+        self.open().await.map_err(|mut error| {
+            error.kind = ErrorKind::Unavailable;
+            error
+        })
+    }
+
+    fn cut_off(cause: &dyn std::error::Error) -> Error {
+        error::cut_off(cause)
     }
 }
 

@@ -5,24 +5,25 @@
 
 mod address;
 mod dial;
-mod http;
 mod relay;
 mod tls;
+mod transport;
 
-use std::io;
 use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use bollard::{API_DEFAULT_VERSION, ClientVersion};
+use hyper::{HeaderMap, Request};
 use rekind_plugin_api::message::Probe;
+use rekind_plugin_api::support::http::Client;
 use rekind_plugin_api::{Error, ErrorKind, Result};
 use tokio::sync::{Mutex, OnceCell};
 
 pub(crate) use address::Address;
-pub(crate) use http::Http;
+use dial::Dialer;
 
 use crate::config::{ConfigFile, Endpoint, Environment};
-use crate::error::translate;
+use crate::error::{refusal, translate};
 use crate::machine::Machine;
 
 /// Docker 20.10, the first with cgroup namespaces.
@@ -33,8 +34,6 @@ const REPLY_LIMIT: Duration = Duration::from_secs(120);
 /// A daemon that has answered. Each module adds the methods of its topic.
 pub(crate) struct Daemon {
     pub api: bollard::Docker,
-    /// For what bollard cannot ask.
-    pub http: Arc<Http>,
     pub host: String,
     pub address: Address,
     pub config: ConfigFile,
@@ -53,10 +52,9 @@ impl Daemon {
         for endpoint in environment.endpoints(&config)? {
             let address = Address::parse(&endpoint.host, endpoint.tls.is_some())?;
             match greet(&endpoint, &address).await {
-                Ok((http, version)) => {
+                Ok((api, version)) => {
                     return Ok(Self {
-                        api: client(&http)?,
-                        http,
+                        api,
                         host: endpoint.host,
                         address,
                         config,
@@ -90,15 +88,19 @@ impl Daemon {
 
 /// Checks that Docker is what answers. Returns a client for an API version that both sides speak,
 /// and the daemon's version if it gives it.
-async fn greet(endpoint: &Endpoint, address: &Address) -> Result<(Arc<Http>, Option<String>)> {
+async fn greet(
+    endpoint: &Endpoint,
+    address: &Address,
+) -> Result<(bollard::Docker, Option<String>)> {
     let host = &endpoint.host;
-    let http = Arc::new(Http::new(dial::Dialer::new(address, endpoint.tls.as_ref())?));
+    let dialer = Arc::new(Dialer::new(address, endpoint.tls.as_ref())?);
+    let http = Client::new(Arc::clone(&dialer));
     let limit = address.greeting_limit();
     let silence = |_| Err(Error::other(format!("no reply in {} s", limit.as_secs())));
-    let reply = tokio::time::timeout(limit, http.ping()).await.unwrap_or_else(silence);
+    let reply = tokio::time::timeout(limit, ping(&http)).await.unwrap_or_else(silence);
     let headers = reply.map_err(|cause| {
         let mut error = unavailable(format!("Docker does not answer at {host}"));
-        error.causes.push(http.complaint().unwrap_or_else(|| cause.to_string()));
+        error.causes.push(dialer.complaint().unwrap_or_else(|| cause.to_string()));
         error.with_hint(cause.hint.unwrap_or_else(|| address.remedy().into()))
     })?;
 
@@ -117,20 +119,21 @@ async fn greet(endpoint: &Endpoint, address: &Address) -> Result<(Arc<Http>, Opt
         return Err(unavailable(format!("Docker at {host} runs Windows containers"))
             .with_hint("switch it to Linux containers"));
     }
-    http.speak(if api < *API_DEFAULT_VERSION { api } else { *API_DEFAULT_VERSION });
+    let shared = if api < *API_DEFAULT_VERSION { api } else { *API_DEFAULT_VERSION };
     let version = header("server").and_then(|it| it.strip_prefix("Docker/")?.split(' ').next());
-    Ok((http, version.map(Into::into)))
+    Ok((transport::api(http, shared)?, version.map(Into::into)))
 }
 
-fn client(http: &Arc<Http>) -> Result<bollard::Docker> {
-    let http = Arc::clone(http);
-    let transport = move |request| {
-        let http = Arc::clone(&http);
-        async move { http.send(request).await.map_err(|error| io::Error::other(error).into()) }
-    };
-    let (base, limit) = (Some("http://docker"), REPLY_LIMIT.as_secs());
-    bollard::Docker::connect_with_custom_transport(transport, base, limit, API_DEFAULT_VERSION)
-        .map_err(translate)
+/// The one request that bollard does not make. Its `ping` drops the headers, and for its `version`
+/// the daemon runs several programs.
+async fn ping(http: &Client<Dialer>) -> Result<HeaderMap> {
+    let (head, body) = http.send("/_ping", Request::default()).await?.into_parts();
+    let body = http.collect(body).await?;
+    if head.status.is_success() {
+        return Ok(head.headers);
+    }
+    let text = String::from_utf8_lossy(&body);
+    Err(refusal(head.status.as_u16(), text.lines().next().unwrap_or_default()))
 }
 
 fn parse_version(text: &str) -> Option<ClientVersion> {

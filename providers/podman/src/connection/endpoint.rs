@@ -9,7 +9,7 @@ use rekind_plugin_api::message::Location;
 use rekind_plugin_api::{Error, ErrorKind, Result, process};
 use serde::Deserialize;
 
-use super::{Http, REPLY_LIMIT, podman, within};
+use super::{PING_LIMIT, REPLY_LIMIT, greet, podman, within};
 use crate::environment::Environment;
 use crate::json;
 
@@ -65,7 +65,7 @@ impl Endpoint {
         }
         if let Some(url) = environment.get("DOCKER_HOST")
             && let Ok(Self::Direct(address)) = Self::parse(url, None, false)
-            && within(DOCKER_HOST_LIMIT, Http::new(address.clone()).ping()).await.is_ok()
+            && within(DOCKER_HOST_LIMIT, greet(&address)).await.is_ok()
         {
             return Ok(Self::Direct(address));
         }
@@ -75,7 +75,7 @@ impl Endpoint {
         #[cfg(unix)]
         if let Some(address) = users_socket(environment)
             && !(environment.configures_podman() && podman(environment).is_ok())
-            && Http::new(address.clone()).ping().await.is_ok()
+            && within(PING_LIMIT, greet(&address)).await.is_ok()
         {
             return Ok(Self::Direct(address));
         }

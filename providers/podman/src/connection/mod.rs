@@ -8,6 +8,7 @@ mod service;
 mod ssh;
 
 use std::process::Command;
+use std::time::Duration;
 
 use rekind_plugin_api::message::Location;
 use rekind_plugin_api::{Error, ErrorKind, Result};
@@ -19,6 +20,8 @@ use crate::environment::Environment;
 use crate::fault;
 
 const OLDEST_VERSION: (u32, u32) = (4, 3);
+/// Long enough for systemd to start the service on a slow machine.
+const PING_LIMIT: Duration = Duration::from_secs(60);
 
 pub(crate) struct Connection {
     environment: Environment,
@@ -94,8 +97,7 @@ fn podman(environment: &Environment) -> Result<Command> {
 
 impl Api {
     async fn open(address: &Address, endpoint: String, location: Location) -> Result<Self> {
-        let http = Http::new(address.clone());
-        let version = http.ping().await.map_err(|cause| {
+        let (client, version) = within(PING_LIMIT, greet(address)).await.map_err(|cause| {
             let kind = match cause.kind {
                 ErrorKind::PermissionDenied => ErrorKind::PermissionDenied,
                 _ => ErrorKind::Unavailable,
@@ -111,16 +113,10 @@ impl Api {
                 })
         })?;
         check_version(&version)?;
-        // Only its default API version gets the reply shapes that podman-api knows.
-        let client = match address {
-            #[cfg(unix)]
-            Address::Unix(path) => podman_api::Podman::unix(path),
-            Address::Tcp(host) => podman_api::Podman::tcp(host).map_err(fault::from_client)?,
-        };
         tracing::debug!("Podman {version} answers at {endpoint}");
         Ok(Self {
             client,
-            http,
+            http: Http::new(address.clone()),
             version,
             endpoint,
             location,
@@ -148,6 +144,28 @@ impl Api {
     pub(crate) async fn call<T>(call: impl Future<Output = podman_api::Result<T>>) -> Result<T> {
         within(REPLY_LIMIT, async { call.await.map_err(fault::from_client) }).await
     }
+}
+
+/// A client, and the version of the Podman that has answered it.
+async fn greet(address: &Address) -> Result<(podman_api::Podman, String)> {
+    // Only its default API version gets the reply shapes that podman-api knows.
+    let client = match address {
+        #[cfg(unix)]
+        Address::Unix(path) => podman_api::Podman::unix(path),
+        Address::Tcp(host) => podman_api::Podman::tcp(host).map_err(fault::from_client)?,
+    };
+    match client.ping().await {
+        Ok(pong) => Ok((client, pong.libpod_api_version)),
+        Err(podman_api::Error::InvalidResponse(_)) => Err(not_podman()),
+        Err(podman_api::Error::Fault { code, .. }) if matches!(code.as_u16(), 400 | 404) => {
+            Err(not_podman())
+        }
+        Err(error) => Err(fault::from_client(error)),
+    }
+}
+
+fn not_podman() -> Error {
+    Error::other("what answers there is not Podman")
 }
 
 fn release(version: &str) -> Option<(u32, u32)> {

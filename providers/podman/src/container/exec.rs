@@ -39,6 +39,7 @@ pub(crate) async fn exec(api: &Api, exec: &Exec, call: Call) -> Result<Exit> {
     let container = api.client.containers().get(escape(&exec.container));
     let session = Api::call(container.create_exec(&options)).await?;
 
+    // podman-api cannot be trusted with the frames.
     let start = format!("exec/{}/start", escape(session.id().as_ref()));
     let connection = api.http.libpod(Method::POST, start).json(&json!({})).upgrade().await?;
     let (from_podman, to_podman) = tokio::io::split(connection);

@@ -1,4 +1,6 @@
 //! Podman's framing of output: a stream number, three spare bytes, a length, and that many bytes.
+//!
+//! podman-api takes a frame that is cut off for the end, and panics on an unknown stream.
 
 use std::io;
 

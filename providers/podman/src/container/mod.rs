@@ -17,7 +17,7 @@ use serde::Deserialize;
 
 pub(crate) use self::exec::exec;
 pub(crate) use self::power::{start, stop};
-pub(crate) use self::query::{exists, inspect, list};
+pub(crate) use self::query::{exists, inspect, list, matching, report};
 pub(crate) use self::root::root;
 use self::settings::Settings;
 use crate::connection::{Api, REPLY_LIMIT, escape, within};
@@ -42,6 +42,7 @@ pub(crate) async fn create(
     }
     loop {
         let Settings { request, quirks } = Settings::new(spec, &host)?;
+        // podman-api's options cannot say which log driver to use, and take no other fields.
         let create = api.http.libpod(Method::POST, "containers/create").json(&request);
         let error = match create.read::<Created>().await {
             Ok(created) => {
@@ -91,7 +92,7 @@ pub(crate) async fn remove(api: &Api, name: &str, events: &Events) -> Result<()>
 async fn name_dependents(api: &Api, error: Error) -> Error {
     let mut names = Vec::new();
     for id in fault::dependents(&error.message) {
-        let report = inspect(api, id).await.map(|details| details.report).unwrap_or_default();
+        let report = report(api, id).await.unwrap_or_default();
         names.push(report["Name"].as_str().unwrap_or(id).to_owned());
     }
     if names.is_empty() {
@@ -121,6 +122,7 @@ async fn remove_labelled_volumes(api: &Api, container: &str, events: &Events) ->
 }
 
 pub(crate) async fn logs(api: &Api, name: &str, output: Output) -> Result<()> {
+    // podman-api cannot be trusted with the frames.
     let request = api.http.libpod(Method::GET, path(name, "logs"));
     let log = request.query("stdout", true).query("stderr", true).stream().await?;
     within(REPLY_LIMIT, frames::merge(log, output.into_async()?)).await

@@ -3,17 +3,19 @@
 use std::collections::BTreeMap;
 
 use hyper::Method;
+use podman_api::opts::{ContainerListFilter, ContainerListOpts};
 use rekind_plugin_api::message::{
     Attachment, Container, ContainerDetails, Containers, Filter, State,
 };
 use rekind_plugin_api::support::ports;
 use rekind_plugin_api::{Error, ErrorKind, Result, process};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::connection::{Api, Connection, REPLY_LIMIT, within};
+use crate::connection::{Api, Connection, REPLY_LIMIT, escape, within};
 use crate::{fault, json};
 
+/// An entry of `podman ps`, whose fields differ from the API's.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
 struct Listed {
@@ -79,24 +81,35 @@ pub(crate) async fn list(connection: &Connection, filter: &Filter) -> Result<Con
     // One `podman ps` takes less than starting a service. But whoever asks for a certain cluster
     // goes on to use it, and needs the service anyway.
     let shortcut = if filter.value.is_none() { connection.shortcut().await? } else { None };
-    let listed: Vec<Listed> = match shortcut {
+    let mut containers = match shortcut {
         Some(mut podman) => {
             podman.args(["ps", "--all", "--format=json", "--filter"]);
             podman.arg(format!("label={}", filter.label));
-            json::parse(&within(REPLY_LIMIT, process::output(podman)).await.map_err(broken)?)?
+            let reply = within(REPLY_LIMIT, process::output(podman)).await.map_err(broken)?;
+            json::parse::<Vec<Listed>>(&reply)?.into_iter().filter_map(Listed::describe).collect()
         }
         None => {
-            let request = connection.api().await?.http.libpod(Method::GET, "containers/json");
-            let filters = json!({ "label": [filter.label] });
-            request.query("all", true).query("filters", filters).read().await?
+            matching(connection.api().await?, ContainerListFilter::LabelKey(filter.label.clone()))
+                .await?
         }
     };
-    let selected = |container: &Container| {
+    containers.retain(|container| {
         let value = container.labels.get(&filter.label);
         value.is_some() && (filter.value.is_none() || value == filter.value.as_ref())
-    };
-    let containers = listed.into_iter().filter_map(Listed::describe).filter(selected).collect();
+    });
     Ok(Containers { containers })
+}
+
+/// The containers that pass one of Podman's filters, stopped ones too.
+pub(crate) async fn matching(api: &Api, filter: ContainerListFilter) -> Result<Vec<Container>> {
+    let options = ContainerListOpts::builder().all(true).filter([filter]).build();
+    let listed = Api::call(api.client.containers().list(&options)).await?;
+    let containers = listed.into_iter().map(|it| Container {
+        name: it.names.into_iter().flatten().next().unwrap_or_default(),
+        labels: it.labels.into_iter().flatten().collect(),
+        state: state(&it.state.unwrap_or_default()),
+    });
+    Ok(containers.collect())
 }
 
 fn broken(cause: Error) -> Error {
@@ -129,15 +142,12 @@ pub(super) async fn status(api: &Api, name: &str) -> Result<String> {
 }
 
 /// podman-api would have Podman add up the container's files each time.
-pub(super) async fn report(api: &Api, name: &str) -> Result<Value> {
+pub(crate) async fn report(api: &Api, name: &str) -> Result<Value> {
     api.http.libpod(Method::GET, super::path(name, "json")).read().await
 }
 
 pub(crate) async fn exists(api: &Api, name: &str) -> Result<bool> {
-    match api.http.libpod(Method::GET, super::path(name, "exists")).send().await {
-        Err(error) if error.kind == ErrorKind::NotFound => Ok(false),
-        reply => reply.map(|_| true),
-    }
+    Api::call(api.client.containers().get(escape(name)).exists()).await
 }
 
 fn details(report: Value) -> Result<ContainerDetails> {
@@ -184,6 +194,7 @@ fn state(status: &str) -> State {
 mod tests {
     use proptest::proptest;
     use rekind_tests::fuzz::{damaged, seeded};
+    use serde_json::json;
 
     use super::*;
 

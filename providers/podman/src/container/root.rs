@@ -2,12 +2,12 @@
 
 use std::fs;
 
-use hyper::Method;
 use rekind_plugin_api::Result;
 use rekind_plugin_api::message::Root;
 use serde::Deserialize;
 
 use crate::connection::Api;
+use crate::json;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
@@ -23,8 +23,7 @@ struct Process {
 }
 
 pub(crate) async fn root(api: &Api, name: &str) -> Result<Root> {
-    let Inspected { id, state } =
-        api.http.libpod(Method::GET, super::path(name, "json")).read().await?;
+    let Inspected { id, state } = json::read(super::report(api, name).await?)?;
     let process = format!("/proc/{}", state.pid);
     let mounts = fs::read_to_string(format!("{process}/mountinfo")).unwrap_or_default();
     let path = format!("{process}/root");

@@ -6,70 +6,54 @@
 
 use std::io::{self, Cursor};
 
-use hyper::Method;
+use podman_api::models::ImageData;
+use podman_api::opts::ContainerCommitOpts;
 use rekind_plugin_api::message::Commit;
 use rekind_plugin_api::{Error, ErrorKind, Result};
-use ring::digest::{SHA256, digest};
-use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
-use crate::connection::{Api, TRANSFER_LIMIT, escape};
+use crate::connection::{Api, TRANSFER_LIMIT, escape, within};
+use crate::{container, fault};
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-struct Container {
-    image: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-struct Stored {
-    id: String,
-    created: Value,
-    architecture: String,
-    os: String,
-    config: Map<String, Value>,
-    #[serde(rename = "RootFS")]
-    root: Root,
-    history: Vec<Value>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-struct Root {
-    layers: Vec<String>,
-}
+/// What Podman's commit makes is here for a moment, with the container's ID as its tag.
+const DRAFTS: &str = "localhost/rekind-draft";
 
 pub(crate) async fn commit(api: &Api, commit: &Commit) -> Result<()> {
     if commit.image.is_empty() {
         return Err(Error::new(ErrorKind::Invalid, "the new image has no name"));
     }
-    let path = format!("containers/{}/json", escape(&commit.container));
-    let container: Container = api.http.libpod(Method::GET, path).read().await?;
-    let base: Stored = super::read(api, &container.image).await?;
+    let report = container::report(api, &commit.container).await?;
+    let [id, base] = ["Id", "Image"].map(|field| report[field].as_str().unwrap_or_default());
+    let base = super::read(api, base).await?;
 
-    let request = api.http.libpod(Method::POST, "commit").query("container", &commit.container);
-    let Stored { id: draft, .. } = request.limit(TRANSFER_LIMIT).read().await?;
+    let options = ContainerCommitOpts::builder().repo(DRAFTS).tag(id).build();
+    let container = api.client.containers().get(escape(id));
+    let committed = async { container.commit(&options).await.map_err(fault::from_client) };
+    within(TRANSFER_LIMIT, committed).await?;
+    let draft = format!("{DRAFTS}:{id}");
     let load = async {
-        let archive = archive(&super::read(api, &draft).await?, base.config, commit)?;
+        let archive = archive(&super::read(api, &draft).await?, &base, commit)?;
         super::load(api, Cursor::new(archive)).await
     };
     let loaded = load.await;
     loaded.and(super::remove(api, &draft).await)
 }
 
-fn archive(draft: &Stored, mut config: Map<String, Value>, commit: &Commit) -> io::Result<Vec<u8>> {
+fn archive(draft: &ImageData, base: &ImageData, commit: &Commit) -> io::Result<Vec<u8>> {
+    let mut config = json!(base.config).as_object().cloned().unwrap_or_default();
     config.insert("Entrypoint".into(), json!(commit.entrypoint));
     config.remove("Cmd");
+    let layers = draft.root_fs.as_ref().and_then(|root| root.layers.as_deref()).unwrap_or_default();
     let image = json!({
         "created": draft.created,
         "architecture": draft.architecture,
         "os": draft.os,
         "config": config,
-        "rootfs": { "type": "layers", "diff_ids": draft.root.layers },
+        "rootfs": { "type": "layers", "diff_ids": layers },
         "history": draft.history,
     });
-    let layers = draft.root.layers.iter().map(|digest| {
+    let layers = layers.iter().map(|digest| {
         // The size is unknown. Podman describes layers afresh when it saves or pushes them.
         json!({ "mediaType": "application/vnd.oci.image.layer.v1.tar", "digest": digest, "size": -1 })
     });
@@ -95,8 +79,7 @@ impl Layout {
     /// Returns the blob's descriptor.
     fn add_blob(&mut self, kind: &str, blob: &Value) -> io::Result<Value> {
         let blob = blob.to_string();
-        let hash = digest(&SHA256, blob.as_bytes());
-        let hash: String = hash.as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
+        let hash = hex::encode(Sha256::digest(&blob));
         self.add(&format!("blobs/sha256/{hash}"), &blob)?;
         Ok(json!({
             "mediaType": format!("application/vnd.oci.image.{kind}.v1+json"),
@@ -119,13 +102,12 @@ mod tests {
 
     #[test]
     fn the_config_is_the_bases_but_for_its_entrypoint() {
-        let config = |value: Value| value.as_object().unwrap().clone();
+        let image = |config| serde_json::from_value(json!({ "Config": config })).unwrap();
         let leaks = json!({ "Env": ["container=podman", "HTTP_PROXY=x"], "Labels": { "a": "b" } });
-        let draft = Stored { config: config(leaks), ..Stored::default() };
         let base = json!({ "Env": ["container=docker"], "StopSignal": "37", "Cmd": ["sh"] });
         let commit = Commit { entrypoint: vec!["/init".into()], ..Commit::default() };
 
-        let archive = archive(&draft, config(base), &commit).unwrap();
+        let archive = archive(&image(leaks), &image(base), &commit).unwrap();
         let mut archive = tar::Archive::new(archive.as_slice());
         let first = archive.entries().unwrap().next().unwrap().unwrap();
         assert_eq!(

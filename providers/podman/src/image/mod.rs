@@ -8,12 +8,11 @@ use std::process::Stdio;
 
 use futures_util::TryStreamExt;
 use hyper::Method;
+use podman_api::models::ImageData;
 use podman_api::opts::ImageExportOpts;
 use rekind_plugin_api::message::Image;
-use rekind_plugin_api::support::image::Name;
+use rekind_plugin_api::support::reference::Reference;
 use rekind_plugin_api::{Events, Output, Result, process};
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncWriteExt};
 
 pub(crate) use self::commit::commit;
@@ -21,53 +20,37 @@ pub(crate) use self::pull::pull;
 use crate::connection::{Api, Connection, TRANSFER_LIMIT, escape, within};
 use crate::fault;
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-struct Inspected {
-    id: String,
-    repo_tags: Vec<String>,
-    architecture: String,
-    config: Config,
-    size: Option<u64>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-struct Config {
-    entrypoint: Vec<String>,
-    cmd: Vec<String>,
-}
-
 /// Parts of Podman refuse a name with both a tag and a digest, and the digest decides.
 pub(crate) fn without_redundant_tag(name: &str) -> String {
-    match Name::split(name) {
-        Name { repository, digest: Some(digest), .. } => format!("{repository}@{digest}"),
-        _ => name.into(),
-    }
+    let tag = name.parse::<Reference>().ok().and_then(|it| it.tag().map(|tag| format!(":{tag}@")));
+    // The rest stays as it was written: for Podman a short name need not be Docker Hub's.
+    tag.map_or_else(|| name.into(), |tag| name.replace(&tag, "@"))
 }
 
 fn path_segment(name: &str) -> String {
     escape(&without_redundant_tag(name))
 }
 
-async fn read<T: DeserializeOwned>(api: &Api, name: &str) -> Result<T> {
-    api.http.libpod(Method::GET, format!("images/{}/json", path_segment(name))).read().await
+async fn read(api: &Api, name: &str) -> Result<ImageData> {
+    Api::call(api.client.images().get(path_segment(name)).inspect()).await
 }
 
 /// Podman's own API, unlike its Docker-compatible one, tries a short name under `localhost/`.
 pub(crate) async fn inspect(api: &Api, name: &str, events: &Events) -> Result<Image> {
-    let image: Inspected = read(api, name).await?;
+    let image = read(api, name).await?;
+    let names = image.repo_tags.unwrap_or_default();
     let local = format!("localhost/{name}");
-    if image.repo_tags.iter().any(|tag| *tag == local || *tag == format!("{local}:latest")) {
+    if names.iter().any(|tag| *tag == local || *tag == format!("{local}:latest")) {
         events.quirk("localhost-name", format!("Podman calls {name} {local}"));
     }
+    let (entrypoint, command) = image.config.map(|it| (it.entrypoint, it.cmd)).unwrap_or_default();
     Ok(Image {
-        id: format!("sha256:{}", image.id.trim_start_matches("sha256:")),
-        names: image.repo_tags,
-        architecture: image.architecture,
-        entrypoint: image.config.entrypoint,
-        command: image.config.cmd,
-        size_bytes: image.size,
+        id: format!("sha256:{}", image.id.unwrap_or_default().trim_start_matches("sha256:")),
+        names,
+        architecture: image.architecture.unwrap_or_default(),
+        entrypoint: entrypoint.unwrap_or_default(),
+        command: command.unwrap_or_default(),
+        size_bytes: image.size.and_then(|size| size.try_into().ok()),
     })
 }
 
@@ -97,6 +80,7 @@ pub(crate) async fn save(connection: &Connection, name: &str, output: Output) ->
 }
 
 pub(crate) async fn load(api: &Api, archive: impl AsyncRead + Send + 'static) -> Result<()> {
+    // podman-api would hold the archive in memory, twice.
     let request = api.http.libpod(Method::POST, "images/load").upload(archive);
     request.limit(TRANSFER_LIMIT).send().await.map(drop)
 }

@@ -1,9 +1,11 @@
-//! Pulls through the Docker-compatible API, which alone reports progress in bytes.
+//! Pulls through the Docker-compatible API, which alone reports progress in bytes. podman-api
+//! does not speak it.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use hyper::Method;
+use rekind_plugin_api::support::reference::Reference;
 use rekind_plugin_api::{Error, Event, Events, Result};
 use serde::Deserialize;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt};
@@ -42,13 +44,14 @@ pub(crate) async fn pull(
     name: &str,
     events: &Events,
 ) -> Result<()> {
+    let image: Reference = name.parse()?;
     let reference = super::without_redundant_tag(name);
     if reference != name {
         events.quirk("tag-and-digest", format!("Podman takes one of them, so pulls {reference}"));
     }
     // With no platform named, Podman takes its own.
     let mut request = api.http.compat(Method::POST, "images/create").query("fromImage", &reference);
-    if let Some(credentials) = credentials::header(environment, &reference, events).await {
+    if let Some(credentials) = credentials::header(environment, &image, events).await {
         request = request.header("x-registry-auth", credentials);
     }
     let mut reports = request.limit(SILENCE_LIMIT).stream().await?;
@@ -70,7 +73,7 @@ pub(crate) async fn pull(
             events.send(progress);
         }
     }
-    super::read::<super::Inspected>(api, &reference).await.map(drop).map_err(|cause| {
+    super::read(api, &reference).await.map(drop).map_err(|cause| {
         Error::other(format!("the pull of {name} ended without an image")).caused_by(&cause)
     })
 }

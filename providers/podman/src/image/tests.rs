@@ -15,8 +15,8 @@ proptest! {
     #[test]
     fn a_tag_is_dropped_only_beside_a_digest_and_a_port_never(
         repository in "(localhost(:5000)?/|r\\.test:[0-9]{1,4}/)?[a-z]{1,3}(/[a-z]{1,3})?",
-        tag in "(:[v0-9.]{1,4})?",
-        digest in "(@sha256:[0-9a-f]{4})?",
+        tag in "(:[v0-9][0-9.]{0,3})?",
+        digest in "(@sha256:[0-9a-f]{64})?",
     ) {
         let kept = if digest.is_empty() { &tag } else { &digest };
         let name = format!("{repository}{tag}{digest}");
@@ -51,11 +51,12 @@ async fn a_pull_adds_up_its_layers_and_names_no_platform() {
     let complete = json!({ "id": "a", "status": "Download complete", "progressDetail": {} });
     let all = [downloading("a", 1, 10), downloading("b", 2, 20), complete, downloading("c", 3, -1)];
     let mock = Mock::new([
-        ("create?fromImage=r.test%3A5000%2Fa%40sha256%3A1 ", reports(&all, true)),
+        ("create?fromImage=r.test%3A5000%2Fa%40sha256%3A11", reports(&all, true)),
         ("/json", ok(json!({}))),
     ]);
     let heard = Heard::default();
-    mock.provider().pull_image("r.test:5000/a:v@sha256:1".into(), heard.call()).await.unwrap();
+    let name = format!("r.test:5000/a:v@sha256:{}", "1".repeat(64));
+    mock.provider().pull_image(name.as_str().into(), heard.call()).await.unwrap();
     let expected = [(1, Some(10)), (3, Some(30)), (12, Some(30)), (15, None)];
     assert_eq!(heard.events()[1..], expected.map(|(done, total)| Event::Progress { done, total }));
     assert_eq!(heard.quirks(), ["tag-and-digest"]);
@@ -100,14 +101,15 @@ async fn credentials_come_from_the_narrowest_entry_of_the_first_file() {
     });
     write(".docker", "config.json", dockers.to_string());
     write("", "broken.json", r#"{"auths": "secret"}"#.into());
-    let home = home.path().to_str().unwrap();
-    let broken = format!("{home}/broken.json");
-    let environment = Environment::from_iter([("HOME", home), ("REGISTRY_AUTH_FILE", &broken)]);
+    let broken = home.path().join("broken.json").display().to_string();
+    let mut environment = Environment::from_iter([("REGISTRY_AUTH_FILE", &broken)]);
+    environment.home = Some(home.path().into());
+    environment.config = Some(home.path().join(".config"));
 
     let user = |name| json!({ "username": name, "password": "p:w" });
     for (image, expected) in [
         ("r.test/team/app:1", user("narrow")),
-        ("r.test/teams/app@sha256:1", user("wide")),
+        ("r.test/teams/app", user("wide")),
         ("kindest/node", user("hub")),
         ("s.test/app", json!({ "identitytoken": "t" })),
         ("r.test:5000/app", Value::Null),
@@ -129,13 +131,13 @@ async fn credentials_come_from_the_narrowest_entry_of_the_first_file() {
 #[tokio::test]
 async fn a_failed_commit_removes_its_draft() {
     let mock = Mock::new([
-        ("containers/c/json", ok(json!({ "Image": "base" }))),
+        ("containers/c/json", ok(json!({ "Id": "1", "Image": "base" }))),
         ("images/base/json", ok(json!({}))),
-        ("commit?container=c", ok(json!({ "Id": "draft" }))),
-        ("images/draft/json", refuse(500, "no space left on device")),
+        ("commit?", ok(json!({}))),
+        ("rekind-draft%3A1/json", refuse(500, "no space left on device")),
     ]);
     let commit = Commit { container: "c".into(), image: "new".into(), ..Commit::default() };
     let error = mock.provider().commit_container(commit, Call::default()).await.unwrap_err();
     assert_eq!(error.message, "no space left on device");
-    assert_eq!(mock.requests("DELETE /v4.3.1/libpod/images/draft").len(), 1);
+    assert_eq!(mock.requests("DELETE /v4.3.1/libpod/images/localhost%2Frekind-draft%3A1").len(), 1);
 }

@@ -5,15 +5,15 @@ use std::net::IpAddr;
 
 use hyper::Method;
 use podman_api::models::{PerNetworkOptions, Subnet};
-use podman_api::opts::NetworkCreateOpts;
+use podman_api::opts::{ContainerListFilter, NetworkCreateOpts};
 use rekind_plugin_api::message::{Attachment, Connect, Network, NetworkSpec};
 use rekind_plugin_api::support::address;
 use rekind_plugin_api::{Error, ErrorKind, Events, Result};
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use serde_json::json;
 
 use crate::connection::{Api, escape};
+use crate::container;
 use crate::host::Uplink;
 
 const DEFAULT_MTU: u32 = 1500;
@@ -150,9 +150,7 @@ async fn choose_mtu(api: &Api, uplink: Uplink, events: &Events) -> Option<u32> {
 
 /// Removes a network whose IPv6 cannot work, unless a container has it.
 async fn discard(api: &Api, name: &str, id: &str) -> Result<()> {
-    let users = api.http.libpod(Method::GET, "containers/json").query("all", true);
-    let users: Vec<IgnoredAny> =
-        users.query("filters", json!({ "network": [name] })).read().await?;
+    let users = container::matching(api, ContainerListFilter::Network(name.into())).await?;
     if !users.is_empty() {
         let message = format!("the network {name} has IPv6, which is switched off");
         return Err(Error::new(ErrorKind::Invalid, message).with_hint(format!(
@@ -168,7 +166,8 @@ async fn discard(api: &Api, name: &str, id: &str) -> Result<()> {
     }
 }
 
-/// Before Podman 5, only the Docker-compatible API lists a network's containers.
+/// Before Podman 5, only the Docker-compatible API lists a network's containers, and podman-api
+/// does not speak it.
 async fn inspect(api: &Api, name: &str) -> Result<Inspected> {
     api.http.compat(Method::GET, format!("networks/{}", escape(name))).read().await
 }

@@ -67,7 +67,7 @@ async fn a_refusal_of_ipv6_gives_an_ipv4_network() {
 
 #[tokio::test]
 async fn a_network_that_cannot_work_is_replaced_unless_it_is_in_use() {
-    let users = |list| ("containers/json?all=true", ok(list));
+    let users = |list| ("containers/json?", ok(list));
     let removal = ("DELETE /v4.3.1/libpod/networks/abc ", ok(json!([])));
     let script = [present("fc00::/64"), users(json!([])), removal, made(), present("10.89.0.0/24")];
     let (network, made, quirks) = run(Mock::new(script), IPV4_ONLY).await;
