@@ -1,7 +1,8 @@
 //! What every command has to hand.
 
-use rekind_core::plugin::Providers;
-use rekind_core::{Cluster, Error, Result};
+use rekind_core::cluster::{Cluster, search};
+use rekind_core::engine::plugin::Providers;
+use rekind_core::{Error, Result};
 
 use crate::interrupt::Interrupt;
 use crate::program::Program;
@@ -33,7 +34,7 @@ impl App {
     /// The cluster of that name. kind words its absence differently in each command, and scripts
     /// match those words: `missing` is what comes before the name.
     pub(crate) async fn cluster(&self, name: &str, missing: &str) -> Result<Cluster> {
-        self.providers.cluster(name).await?.ok_or_else(|| {
+        search::by_name(&self.providers, name, None).await?.ok_or_else(|| {
             let program = self.program.name();
             Error::new(format!("{missing} {name:?}"))
                 .with_hint(format!("`{program} get clusters` lists the names that --name takes"))

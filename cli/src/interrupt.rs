@@ -25,7 +25,9 @@ impl Interrupt {
                 signals.next().await;
             }
             let error = Error::new("interrupted again, so the clean-up is unfinished");
-            terminal.error(&error.with_hint("`delete cluster` removes what a create has left"));
+            terminal.error(
+                &error.with_hint("repeat the command, or run `start cluster` or `delete cluster`"),
+            );
             std::process::exit(1);
         });
         Ok(Self(receiver))
@@ -45,7 +47,7 @@ impl Interrupt {
     pub(crate) async fn cancels<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         tokio::select! {
             outcome = work => outcome,
-            () = self.received() => Err(Error::new("interrupted")),
+            () = self.received() => Err(Error::interrupted()),
         }
     }
 }

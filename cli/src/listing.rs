@@ -35,7 +35,7 @@ impl OutputFlag {
     ) -> Result<()> {
         let columns = match self.output {
             Some(Format::Json) => return app.terminal.print(format!("{data:#}\n")),
-            Some(Format::Yaml) => return app.terminal.print(rekind_core::to_yaml(&data)?),
+            Some(Format::Yaml) => return app.terminal.print(rekind_core::util::to_yaml(&data)?),
             Some(Format::Wide) => COLUMNS,
             None => narrow,
         };

@@ -2,8 +2,6 @@
 
 mod app;
 mod args;
-mod autostart;
-mod background;
 mod commands;
 mod interrupt;
 mod listing;

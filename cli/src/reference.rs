@@ -112,7 +112,7 @@ fn every_command_and_config_in_the_manual_is_accepted() {
                 block.strip_prefix("yaml\n").filter(|it| it.starts_with("kind: Cluster\n"))
             {
                 let (overrides, origin) = (Default::default(), page.display().to_string());
-                rekind_core::config::Config::parse(
+                rekind_core::config::parse(
                     config.as_bytes(),
                     &origin,
                     &overrides,

@@ -102,13 +102,22 @@ fn help_goes_to_standard_output() {
 
 #[test]
 fn a_verb_without_its_noun_gets_help_and_an_error() {
-    for line in ["create", "delete", "get", "export", "load", "completion", "get pods"] {
+    for line in ["create", "delete", "get", "export", "load", "completion"] {
         let seen = rekind(line);
         assert_eq!(seen.code, 1);
         let verb = line.split(' ').next().unwrap();
         assert!(seen.stdout.contains(&format!("Usage: rekind {verb} ")), "{seen:?}");
         assert!(seen.stderr.starts_with("ERROR: Subcommand is required\n"), "{seen:?}");
     }
+}
+
+#[test]
+fn an_unknown_noun_is_named_beside_those_that_there_are() {
+    let seen = rekind("create registry");
+    assert_eq!(seen.code, 1);
+    assert!(seen.stdout.contains("snapshot"), "{seen:?}");
+    let error = "ERROR: unknown command \"registry\" for \"rekind create\"\n";
+    assert!(seen.stderr.starts_with(error), "{seen:?}");
 }
 
 #[test]

@@ -91,13 +91,13 @@ fn explain(
         ErrorKind::DisplayHelp => (fault.render().ansi().to_string(), None),
         ErrorKind::DisplayVersion => (program.version_flag_line() + "\n", None),
         ErrorKind::MissingSubcommand if path.is_empty() => (help(), None),
-        ErrorKind::InvalidSubcommand if path.is_empty() || path == ["load"] => {
+        ErrorKind::InvalidSubcommand => {
             let word = culprit(fault, ContextKind::InvalidSubcommand);
-            (String::new(), usage_error(&format!("unknown command {word:?} for {typed:?}")))
+            // As in kind, a verb's help lists its nouns.
+            let nouns = if path.is_empty() || path == ["load"] { String::new() } else { help() };
+            (nouns, usage_error(&format!("unknown command {word:?} for {typed:?}")))
         }
-        ErrorKind::MissingSubcommand | ErrorKind::InvalidSubcommand => {
-            (help(), usage_error("Subcommand is required"))
-        }
+        ErrorKind::MissingSubcommand => (help(), usage_error("Subcommand is required")),
         ErrorKind::UnknownArgument => {
             let message = match culprit(fault, ContextKind::InvalidArg) {
                 word if word.starts_with('-') => format!("unknown flag: {word}"),

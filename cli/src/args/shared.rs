@@ -4,12 +4,12 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use rekind_core::config::{Config, Overrides};
-use rekind_core::kubeconfig::Kubeconfigs;
+use rekind_core::config::{self, Overrides};
+use rekind_core::host::kubeconfig::Kubeconfigs;
+use rekind_core::model::Config;
 use rekind_core::{Error, Result};
 
 use crate::app::App;
-use crate::autostart::Autostart;
 
 #[derive(Args)]
 pub(crate) struct NameFlag {
@@ -49,13 +49,7 @@ impl KubeconfigFlag {
 pub(crate) struct AutostartFlag {
     /// Install a systemd user unit that starts the cluster at boot
     #[arg(long)]
-    autostart: bool,
-}
-
-impl AutostartFlag {
-    pub(crate) fn prepare(&self, cluster: &str) -> Result<Option<Autostart>> {
-        self.autostart.then(|| Autostart::prepare(cluster)).transpose()
-    }
+    pub autostart: bool,
 }
 
 /// What a new node is made of.
@@ -151,7 +145,7 @@ impl ConfigFlags {
             flag_or_variable(&self.load_balancer_image, "REKIND_LOAD_BALANCER_IMAGE");
         let (path, reporter) = (self.config.as_ref().map(PathBuf::from), app.terminal.reporter());
         // On a thread of its own, so that Ctrl-C works while it waits for standard input.
-        tokio::task::spawn_blocking(move || Config::load(path.as_deref(), &overrides, &reporter))
+        tokio::task::spawn_blocking(move || config::load(path.as_deref(), &overrides, &reporter))
             .await
             .map_err(|error| Error::new(error.to_string()))?
     }

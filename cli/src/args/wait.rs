@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use clap::Args;
-use rekind_core::{Error, Readiness, Result, Verdict};
+use rekind_core::kubernetes::{Readiness, Verdict};
+use rekind_core::{Error, Result};
 
 use super::duration;
 use crate::app::App;

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 use rekind_core::Result;
-use rekind_core::node_image::{BuildOptions, DEFAULT_BASE_IMAGE, DEFAULT_IMAGE};
+use rekind_core::node_image::{self, BuildOptions, DEFAULT_BASE_IMAGE, DEFAULT_IMAGE};
 
 use crate::app::App;
 
@@ -59,7 +59,7 @@ impl Build {
         options.release_mirror = given(std::env::var("REKIND_RELEASE_MIRROR").ok());
 
         let engine = app.interrupt.cancels(app.providers.engine()).await?;
-        let image = engine.build_node_image(&options, app.interrupt.received()).await?;
+        let image = node_image::build(&engine, &options, app.interrupt.received()).await?;
         app.terminal.say(format_args!("Image {image:?} build completed."));
         Ok(())
     }

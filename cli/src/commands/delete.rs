@@ -1,13 +1,10 @@
 use clap::Subcommand;
-use futures_util::future::join_all;
-use rekind_core::kubeconfig::Kubeconfigs;
-use rekind_core::plugin::Census;
-use rekind_core::{Cluster, Error, Result, Snapshot};
-use tokio::sync::Mutex;
+use rekind_core::host::Snapshot;
+use rekind_core::ops::{self, go_list};
+use rekind_core::{Error, ErrorKind, Result};
 
 use crate::app::App;
 use crate::args::{KubeconfigFlag, NameFlag};
-use crate::autostart::Autostart;
 
 #[derive(Subcommand)]
 pub(crate) enum Delete {
@@ -85,143 +82,73 @@ impl Delete {
 }
 
 async fn caches(app: &App, upstreams: &[String]) -> Result<()> {
-    let mut deleted = Vec::new();
-    for engine in app.providers.engines().await? {
-        let mut caches = engine.caches().await?;
-        caches.retain(|cache| upstreams.is_empty() || upstreams.contains(&cache.upstream));
-        for cache in caches {
-            engine.delete_cache(&cache).await?;
-            deleted.push(cache.upstream);
-        }
-    }
-    app.terminal.say(format_args!("Deleted caches: {}", go_list(deleted.iter().map(|it| &**it))));
+    let deleted = ops::delete_caches(&app.providers, upstreams).await?;
+    let deleted: Vec<_> = deleted.into_iter().map(|cache| cache.upstream).collect();
+    app.terminal.say(format_args!("Deleted caches: {}", go_list(&deleted)));
     Ok(())
 }
 
 async fn nodes(app: &App, cluster: &str, nodes: &[String], force: bool) -> Result<()> {
-    for node in nodes {
-        let deleted = app.named(cluster).await?.delete_node(node, force).await;
-        let name = deleted.map_err(|error| error.context("failed to delete node"))?;
+    let cluster = app.named(cluster).await?;
+    let deleted = each(nodes, async |node| {
+        let name = ops::delete_node(&cluster, node, force).await?;
         app.terminal.say(format_args!("Deleted node {name:?}"));
-    }
-    Ok(())
+        Ok(())
+    });
+    deleted.await.map_err(|error| error.context("failed to delete node"))
 }
 
 async fn ports(app: &App, cluster: &str, ports: &[String]) -> Result<()> {
     let ports = ports.iter().map(|text| text.parse()).collect::<Result<Vec<_>>>()?;
     let cluster = app.named(cluster).await?;
-    for port in &ports {
-        for deleted in cluster.delete_port(port).await? {
+    each(&ports, async |port| {
+        for deleted in ops::delete_port(&cluster, port).await? {
             app.terminal.say(format_args!("Deleted port {deleted}"));
         }
+        Ok(())
+    })
+    .await
+}
+
+/// One that is not found does not stop the others, since an interrupted run may have deleted it.
+async fn each<T>(things: &[T], delete: impl AsyncFn(&T) -> Result<()>) -> Result<()> {
+    let mut outcome = Ok(());
+    for thing in things {
+        match delete(thing).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => outcome = outcome.and(Err(error)),
+            deleted => deleted?,
+        }
     }
-    Ok(())
+    outcome
 }
 
 async fn one(app: &App, name: &str, kubeconfig: &KubeconfigFlag) -> Result<()> {
     app.terminal.say(format_args!("Deleting cluster {name:?} ..."));
-    let deletion = Deletion::new(app, kubeconfig);
-    let delete = async {
-        app.providers.settle(name).await?;
-        let cluster = app.providers.cluster_in(name, deletion.kubeconfigs()).await?;
-        deletion.delete(name, cluster.iter().collect()).await
-    };
-    delete.await.map_err(|error| failed(name, error))
+    ops::delete_cluster(&app.providers, name, kubeconfig.locate())
+        .await
+        .map_err(|error| failed(name, error))
 }
 
-/// With no `names`, all. One that fails does not stop the others.
+/// With no `names`, all.
 async fn several(app: &App, names: Option<Vec<String>>, kubeconfig: &KubeconfigFlag) -> Result<()> {
-    for name in names.iter().flatten() {
-        app.providers.settle(name).await?;
-    }
-    let deletion = Deletion::new(app, kubeconfig);
-    let census = app.providers.census(deletion.kubeconfigs()).await;
-    let Census { clusters, unreachable, .. } =
-        census.map_err(|error| error.context("failed listing clusters for delete"))?;
-    let mut names = names.unwrap_or_else(|| {
-        let listed = clusters.iter().map(|cluster| cluster.name().into());
-        listed.chain(unreachable.iter().map(|(name, _)| name.clone())).collect()
-    });
-    let mut seen = std::collections::HashSet::new();
-    names.retain(|name| seen.insert(name.clone()));
-
-    let deletions = names.iter().map(async |name| {
-        if let Some((_, silence)) = unreachable.iter().find(|(other, _)| other == name) {
-            return Err(silence.clone());
-        }
-        deletion.delete(name, clusters.iter().filter(|it| it.name() == name).collect()).await
-    });
     let (mut deleted, mut left) = (Vec::new(), Vec::new());
-    for (name, outcome) in names.iter().zip(join_all(deletions).await) {
+    for (name, outcome) in ops::delete_clusters(&app.providers, names, kubeconfig.locate()).await? {
         match outcome {
-            Ok(()) => deleted.push(name.as_str()),
+            Ok(()) => deleted.push(name),
             Err(error) => {
-                app.terminal.error(&failed(name, error));
-                left.push(name.as_str());
+                app.terminal.error(&failed(&name, error));
+                left.push(name);
             }
         }
     }
-    app.terminal.say(format_args!("Deleted clusters: {}", go_list(deleted.into_iter())));
+    app.terminal.say(format_args!("Deleted clusters: {}", go_list(&deleted)));
     if left.is_empty() {
         return Ok(());
     }
-    Err(Error::new(format!("failed to delete clusters: {}", go_list(left.into_iter())))
+    Err(Error::new(format!("failed to delete clusters: {}", go_list(&left)))
         .with_hint("follow the hints above, and run it again"))
-}
-
-struct Deletion<'a> {
-    app: &'a App,
-    /// Containers are removed even if there is no place for a kubeconfig.
-    kubeconfigs: Result<Kubeconfigs>,
-    /// Spares parallel deletions from polling for the file's lock.
-    turn: Mutex<()>,
-}
-
-impl<'a> Deletion<'a> {
-    fn new(app: &'a App, kubeconfig: &KubeconfigFlag) -> Self {
-        Self { app, kubeconfigs: kubeconfig.locate(), turn: Mutex::default() }
-    }
-
-    fn kubeconfigs(&self) -> Option<&Kubeconfigs> {
-        self.kubeconfigs.as_ref().ok()
-    }
-
-    /// Removes the containers of the `clusters` that have this name. The kubeconfig entries and the
-    /// unit go only once those have, since they lead to whatever is left.
-    async fn delete(&self, name: &str, clusters: Vec<&Cluster>) -> Result<()> {
-        let App { providers, terminal, .. } = self.app;
-        if clusters.is_empty() {
-            if let Some(namesake) = providers.namesake(name, self.kubeconfigs()).await {
-                let holder = namesake.engine().name();
-                terminal.warn(
-                    format!(
-                        "cluster {name:?} is on {holder}, and stays with its kubeconfig entries"
-                    ),
-                    Some(&format!("to delete that one, give --provider {holder}")),
-                );
-                return Ok(());
-            }
-            providers.sweep(name).await?;
-        }
-        let containers = clusters.iter().map(async |cluster| {
-            cluster.delete().await?;
-            let nodes = cluster.nodes().iter().map(|node| node.name());
-            terminal.say(format_args!("Deleted nodes: {}", go_list(nodes)));
-            Ok(())
-        });
-        join_all(containers).await.into_iter().collect::<Result<()>>()?;
-
-        let _turn = self.turn.lock().await;
-        let entries = async { self.kubeconfigs.as_ref().map_err(Error::clone)?.remove(name).await };
-        entries.await.and(Autostart::remove(name)).map(|()| providers.forget(name))
-    }
 }
 
 fn failed(name: &str, error: Error) -> Error {
     error.context(format!("failed to delete cluster {name:?}"))
-}
-
-/// `["a" "b"]`, as kind prints a list.
-fn go_list<'a>(names: impl Iterator<Item = &'a str>) -> String {
-    format!("[{}]", names.map(|name| format!("{name:?}")).collect::<Vec<_>>().join(" "))
 }

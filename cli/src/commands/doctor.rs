@@ -1,6 +1,7 @@
 use std::fmt::Write;
 
 use clap::{Args, ValueEnum};
+use rekind_core::cluster::search;
 use rekind_core::doctor::{self, Finding, Status};
 use rekind_core::{Error, Result};
 use serde_json::json;
@@ -41,7 +42,7 @@ impl Doctor {
         let fatal = findings.iter().filter(|finding| finding.status == Status::Fatal);
         match fatal.map(|finding| finding.name).collect::<Vec<_>>().join(", ") {
             names if names.is_empty() => Ok(()),
-            names => Err(Error::new(format!("the cluster is stopped by: {names}"))
+            names => Err(Error::new(format!("these checks have failed: {names}"))
                 .with_hint("follow the remedies above")),
         }
     }
@@ -50,7 +51,7 @@ impl Doctor {
     async fn findings(&self, app: &App) -> Result<Vec<Finding>> {
         let cluster = match self.config.name_flag() {
             Some(name) if self.config.has_file() => {
-                app.providers.cluster(name).await.ok().flatten()
+                search::by_name(&app.providers, name, None).await.ok().flatten()
             }
             Some(name) => Some(app.named(name).await?),
             None => None,

@@ -1,7 +1,8 @@
 use std::path::PathBuf;
 
 use clap::{Subcommand, ValueEnum};
-use rekind_core::{Error, KubernetesVersion, Result};
+use rekind_core::model::KubernetesVersion;
+use rekind_core::{Error, Result, ops};
 
 use super::get::Credentials;
 use crate::app::App;
@@ -50,10 +51,10 @@ impl Export {
                 let version = version.map(|it| it.parse::<KubernetesVersion>()).transpose()?;
                 let config = config.load(app).await?;
                 let reporter = app.terminal.reporter();
-                let mut described = rekind_core::describe(&config, version.as_ref(), &reporter)?;
-                config.redact(&mut described, &reporter);
+                let mut described = ops::describe(&config, version.as_ref(), &reporter)?;
+                ops::redact(&config, &mut described, &reporter);
                 match output {
-                    Format::Yaml => app.terminal.print(rekind_core::to_yaml(&described)?),
+                    Format::Yaml => app.terminal.print(rekind_core::util::to_yaml(&described)?),
                     Format::Json => app.terminal.print(format!("{described:#}\n")),
                 }
             }
@@ -74,7 +75,7 @@ async fn logs(app: &App, name: &str, directory: Option<PathBuf>) -> Result<()> {
     let directory = directory.map_or_else(temporary_directory, Ok)?;
     app.terminal.say(format_args!("Exporting logs for cluster {name:?} to:"));
     app.terminal.print_lines([directory.display()])?;
-    cluster.export_logs(&directory, &app.program.version_line()).await
+    ops::export_logs(&cluster, &directory, &app.program.version_line()).await
 }
 
 pub(super) fn temporary_directory() -> Result<PathBuf> {

@@ -2,9 +2,12 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use clap::{Args, Subcommand};
 use futures_util::future::try_join_all;
-use rekind_core::kubeconfig::Entry;
-use rekind_core::plugin::ProviderStatus;
-use rekind_core::{Cluster, Engine, PublishedPort, Result, Snapshot};
+use rekind_core::cluster::{self, Cluster, search};
+use rekind_core::engine::plugin::ProviderStatus;
+use rekind_core::host::Snapshot;
+use rekind_core::host::kubeconfig::Entry;
+use rekind_core::model::PublishedPort;
+use rekind_core::{Result, cloud, ops};
 use serde_json::{Value, json};
 
 use crate::app::App;
@@ -63,7 +66,7 @@ pub(crate) struct Credentials {
 impl Credentials {
     pub(super) async fn fetch(&self, app: &App) -> Result<Entry> {
         let missing = "could not locate any control plane nodes for cluster named";
-        app.cluster(&self.name.get(), missing).await?.kubeconfig(self.internal).await
+        cluster::kubeconfig(&app.cluster(&self.name.get(), missing).await?, self.internal).await
     }
 }
 
@@ -93,8 +96,7 @@ impl Get {
 }
 
 async fn caches(app: &App, output: &OutputFlag) -> Result<()> {
-    let engines = app.providers.engines().await?;
-    let caches = try_join_all(engines.iter().map(Engine::caches)).await?.concat();
+    let caches = ops::caches(&app.providers).await?;
     let rows = caches.iter().map(|cache| {
         [&*cache.upstream, if cache.running { "running" } else { "stopped" }, &cache.name]
             .map(String::from)
@@ -104,9 +106,9 @@ async fn caches(app: &App, output: &OutputFlag) -> Result<()> {
 
 /// Those that can be reached, with a warning for each of the others.
 async fn all_clusters(app: &App) -> Result<Vec<Cluster>> {
-    let census = app.providers.census(None).await?;
-    census.unreachable.iter().for_each(|(_, silence)| app.terminal.warn(silence, silence.hint()));
-    Ok(census.clusters)
+    let found = search::all(&app.providers, None).await?;
+    found.unreachable.iter().for_each(|(_, silence)| app.terminal.warn(silence, silence.hint()));
+    Ok(found.clusters)
 }
 
 async fn clusters(app: &App, output: &OutputFlag) -> Result<()> {
@@ -116,7 +118,7 @@ async fn clusters(app: &App, output: &OutputFlag) -> Result<()> {
         names.dedup();
         return list(app, &names, "No kind clusters found.");
     }
-    let clusters = try_join_all(clusters.iter().map(Cluster::summary)).await?;
+    let clusters = try_join_all(clusters.iter().map(cluster::summary)).await?;
     let data = json!(clusters);
     let rows = clusters.into_iter().map(|it| {
         let count = |role| it.nodes.iter().filter(|node| node.role == role).count().to_string();
@@ -141,7 +143,7 @@ async fn clusters(app: &App, output: &OutputFlag) -> Result<()> {
 async fn nodes(app: &App, cluster: Option<String>, output: &OutputFlag) -> Result<()> {
     let (clusters, none) = match cluster {
         Some(name) => (
-            Vec::from_iter(app.providers.cluster(&name).await?),
+            Vec::from_iter(search::by_name(&app.providers, &name, None).await?),
             format!("No kind nodes found for cluster {name:?}."),
         ),
         None => (all_clusters(app).await?, "No kind nodes for any cluster.".into()),
@@ -150,7 +152,7 @@ async fn nodes(app: &App, cluster: Option<String>, output: &OutputFlag) -> Resul
         let nodes = clusters.iter().flat_map(|cluster| cluster.nodes());
         return list(app, &nodes.map(|node| node.name()).collect::<Vec<_>>(), &none);
     }
-    let clusters = try_join_all(clusters.iter().map(Cluster::summary)).await?;
+    let clusters = try_join_all(clusters.iter().map(cluster::summary)).await?;
     let nodes: Vec<_> = clusters.into_iter().flat_map(|cluster| cluster.nodes).collect();
     let data = json!(nodes);
     let rows = nodes.into_iter().map(|it| {
@@ -185,7 +187,7 @@ fn on_host(port: &PublishedPort) -> SocketAddr {
 }
 
 async fn ports(app: &App, cluster: &Cluster, output: &OutputFlag) -> Result<()> {
-    let ports = cluster.ports().await?;
+    let ports = cluster::ports(cluster).await?;
     let rows = ports.iter().map(|it| {
         let (host, inside) = (on_host(it).to_string(), it.container_port.to_string());
         [&*host, it.protocol, &it.node, &inside, if it.added { "added" } else { "config" }]
@@ -237,7 +239,7 @@ fn provider_data(status: &ProviderStatus) -> Value {
 }
 
 async fn services(app: &App, cluster: &Cluster, output: &OutputFlag) -> Result<()> {
-    let endpoints = cluster.endpoints().await?;
+    let endpoints = cloud::endpoints(cluster).await?;
     let data = json!(endpoints);
     let rows = endpoints.into_iter().map(|it| {
         let (namespace, name) = (it.namespace.unwrap_or_default(), it.name.unwrap_or_default());

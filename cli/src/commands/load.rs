@@ -2,7 +2,7 @@ use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand};
-use rekind_core::image::Loader;
+use rekind_core::ops::Loader;
 use rekind_core::{Error, Result};
 
 use crate::app::App;

@@ -1,9 +1,8 @@
 use clap::Subcommand;
-use rekind_core::Result;
+use rekind_core::{Result, ops};
 
 use crate::app::App;
 use crate::args::{AutostartFlag, NameFlag, WaitFlag};
-use crate::background::ensure_cloud_provider;
 
 #[derive(Subcommand)]
 pub(crate) enum Start {
@@ -31,15 +30,11 @@ impl Start {
     pub(crate) async fn run(self, app: &App) -> Result<()> {
         let Self::Cluster { name, autostart, wait } = self;
         let name = name.get();
-        let autostart = autostart.prepare(&name)?;
         let cluster = app.named(&name).await?;
         app.terminal.say(format_args!("Starting cluster {name:?} ..."));
-        let readiness =
-            cluster.start().await.map_err(|error| error.context("failed to start cluster"))?;
-        ensure_cloud_provider(app, &cluster).await?;
-        if let Some(autostart) = autostart {
-            autostart.install(app, cluster.engine().name())?;
-        }
+        let readiness = ops::start_cluster(&cluster, autostart.autostart)
+            .await
+            .map_err(|error| error.context("failed to start cluster"))?;
         wait.until(app, readiness).await
     }
 }
@@ -49,6 +44,6 @@ impl Stop {
         let Self::Cluster { name } = self;
         let cluster = app.named(&name.get()).await?;
         app.terminal.say(format_args!("Stopping cluster {:?} ...", cluster.name()));
-        cluster.stop().await.map_err(|error| error.context("failed to stop cluster"))
+        ops::stop_cluster(&cluster).await.map_err(|error| error.context("failed to stop cluster"))
     }
 }

@@ -91,7 +91,7 @@ impl Run {
         match flags.name.filter(|name| !name.is_empty()) {
             Some(name) => {
                 let cluster = app.interrupt.cancels(app.named(&name)).await?;
-                cluster.run_cloud_provider(&options, app.interrupt.received()).await
+                cloud::run_for(&cluster, &options, app.interrupt.received()).await
             }
             None => {
                 app.terminal.say("Serving every cluster that runs. Proxies stay when this ends.");

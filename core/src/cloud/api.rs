@@ -4,16 +4,16 @@ use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use kube::Client;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams, PostParams};
-use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Client, Config};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::kinds::{EVENT, Kind};
 use super::pass::{Write, now};
-use crate::error::Context;
-use crate::{Cluster, Error, Reporter, Result};
+use crate::cluster::Cluster;
+use crate::util::error::Context;
+use crate::{Error, Reporter, Result};
 
 const REQUEST_LIMIT: Duration = Duration::from_secs(30);
 /// The API server drops an event after an hour, so one that still holds is sent again.
@@ -29,16 +29,8 @@ pub(super) struct Api {
 
 impl Api {
     pub(super) async fn connect(cluster: &Cluster) -> Result<Self> {
-        // A parser's error could quote the key.
-        let kubeconfig = Kubeconfig::from_yaml(&cluster.kubeconfig(false).await?.to_yaml()?)
-            .map_err(|_| Error::new("the cluster's kubeconfig cannot be read"))?;
-        let config =
-            Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await;
-        let mut config = config.context("cannot use the cluster's kubeconfig")?;
-        config.proxy_url = None;
-        config.tls_server_name = Some("kubernetes".into());
         Ok(Self {
-            client: Client::try_from(config).context("cannot use the cluster's kubeconfig")?,
+            client: cluster.api().await?.kube(),
             cluster: cluster.name().into(),
             reporter: cluster.engine().reporter().clone(),
             sent: Mutex::default(),

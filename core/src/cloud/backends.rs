@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 
 use super::kinds::{ENDPOINT_SLICE, NODE, SERVICE};
 use super::nodes;
+use super::nodes::{is_ready, pod_subnets};
 use super::pass::Fault;
 use super::world::{Object, World};
-use crate::api::node::{is_ready, pod_subnets};
-use crate::json::Json;
-use crate::proxy::envoy;
+use crate::plan::envoy;
+use crate::util::json::Json;
 
 #[derive(Debug, Clone)]
 pub(super) struct Upstream {

@@ -7,11 +7,13 @@ use serde_json::Value;
 
 use super::kinds::CRD;
 use super::{Channel, Options};
-use crate::download::Url;
-use crate::error::Context;
-use crate::json::Json;
-use crate::yaml::Documents;
-use crate::{Error, Result, digest, host};
+use crate::host::dirs;
+use crate::host::download::Url;
+use crate::util::digest;
+use crate::util::error::Context;
+use crate::util::json::Json;
+use crate::util::yaml::Documents;
+use crate::{Error, Result};
 
 const RELEASES: &str = "https://github.com/kubernetes-sigs/gateway-api/releases/download";
 
@@ -105,7 +107,7 @@ impl Bundle {
         }
         let expected = pinned(version, options)?;
         let cached =
-            host::cache_directory().map(|it| it.join("gateway-api").join(version).join(&file));
+            dirs::cache_directory().map(|it| it.join("gateway-api").join(version).join(&file));
         let text = cached.as_ref().and_then(|path| fs::read_to_string(path).ok());
         let bundle = text.and_then(|text| Self::parse(&text).ok());
         if let Some(bundle) = bundle.filter(|bundle| bundle.digest() == expected) {

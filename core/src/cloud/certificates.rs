@@ -8,8 +8,8 @@ use rustls::sign::CertifiedKey;
 use super::kinds::SECRET;
 use super::pass::Fault;
 use super::world::World;
-use crate::error::Context;
-use crate::json::Json;
+use crate::util::error::Context;
+use crate::util::json::Json;
 
 /// A chain and its key, in PEM.
 #[derive(Clone, PartialEq)]

@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 
 use super::world::{Object, World};
 use super::{gateway, ingress, services};
-use crate::json::Json;
-use crate::proxy::{self, Holding, Proxy};
+use crate::envoy::{self, Holding, Proxy};
+use crate::util::json::Json;
 
 /// Such as `10.89.0.7,fc00::7`.
 const ADDRESSES: &str = "rekind.dev/addresses";
@@ -49,7 +49,7 @@ impl Claims {
         others.sort_by_key(|owner| Reverse(in_status(owner.object).first().map(last_byte)));
         for Owner { purpose, object, ports } in others {
             let chosen = ports.into_iter().flat_map(|(port, protocol)| {
-                let wishes = proxy::wishes(port).filter(move |it| low_ports || *it >= 1024);
+                let wishes = envoy::wishes(port).filter(move |it| low_ports || *it >= 1024);
                 wishes.map(move |host_port| published(port, protocol, host_port))
             });
             claims

@@ -12,7 +12,7 @@ use super::api::Api;
 use super::bundles::{self, Bundle, Definition};
 use super::kinds::{CRD, GATEWAY_GROUP};
 use super::pass::{Write, in_full};
-use crate::error::Context;
+use crate::util::error::Context;
 use crate::{Error, Result};
 
 const RETRY: Duration = Duration::from_secs(60);

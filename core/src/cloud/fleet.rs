@@ -11,9 +11,10 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Options;
 use super::claims::Claims;
-use crate::error::Context;
-use crate::proxy::{Holding, Proxies, Proxy};
-use crate::{Result, host};
+use crate::Result;
+use crate::envoy::{Holding, Proxies, Proxy};
+use crate::host::dirs;
+use crate::util::error::Context;
 
 /// How often failures are tried again, and containers that have stopped or gone are looked for.
 const AUDIT: Duration = Duration::from_secs(10);
@@ -126,15 +127,15 @@ impl Fleet {
 
     /// Says whether the engine answered.
     async fn audit(&mut self) -> bool {
-        let (engine, cluster) = (self.proxies.cluster.engine(), self.proxies.cluster.name());
-        let listed = engine.companions(cluster).await;
+        let engine = self.proxies.cluster.engine();
+        let listed = self.proxies.cluster.helpers().await;
         self.next_audit = Instant::now() + AUDIT;
         let Ok(mut found) = listed.inspect_err(|error| engine.reporter().fault(error)) else {
             return false;
         };
-        found.retain(|companion| companion.kind() == self.kind);
-        for companion in &found {
-            self.members.entry(companion.purpose().into()).or_default();
+        found.retain(|helper| helper.kind() == self.kind);
+        for helper in &found {
+            self.members.entry(helper.purpose().into()).or_default();
         }
         for (purpose, member) in &mut self.members {
             let runs = found.iter().any(|it| it.purpose() == purpose && it.is_running());
@@ -157,7 +158,7 @@ async fn retire(proxies: &Proxies, purpose: &str, logs: Option<&Path>) -> Result
     {
         let owner = purpose.strip_prefix("service/").unwrap_or(purpose).replace('/', "_");
         let path = directory.join(format!("{owner}.log"));
-        let saved = host::private_directory(directory).and_then(|()| std::fs::write(&path, log));
+        let saved = dirs::private_directory(directory).and_then(|()| std::fs::write(&path, log));
         if let Err(error) = saved.context(format!("cannot write {}", path.display())) {
             engine.reporter().fault(&error);
         }

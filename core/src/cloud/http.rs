@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 
 use super::backends::Upstream;
 use super::certificates::Certificate;
-use crate::digest;
-use crate::proxy::envoy::{self, extension};
-use crate::proxy::{Door, Proxy};
+use crate::envoy::{Door, Proxy};
+use crate::plan::envoy::{self, extension};
+use crate::util::digest;
 
 /// The host name that stands for all.
 pub(super) const ANY: &str = "*";

@@ -12,7 +12,7 @@ use super::http::{self, ANY, Listener, Path, Rank, Rule};
 use super::kinds::{INGRESS, INGRESS_CLASS};
 use super::pass::{Fault, Pass, Write};
 use super::world::{Object, World};
-use crate::json::Json;
+use crate::util::json::Json;
 
 pub(super) const PURPOSE: &str = "ingress";
 /// Both names are cloud-provider-kind's, so that manifests for it work.

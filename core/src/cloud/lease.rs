@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use crate::error::Context;
-use crate::{Error, Result, host};
+use crate::host::dirs;
+use crate::util::error::Context;
+use crate::{Error, Result};
 
 const POLL: Duration = Duration::from_millis(100);
 /// One that is stuck does not hold up a deletion for longer.
@@ -20,11 +21,12 @@ pub(super) struct Lease {
 }
 
 fn path(cluster: &str) -> Option<PathBuf> {
-    host::cluster_file(cluster, "cloud-provider.pid")
+    dirs::cluster_file(cluster, "cloud-provider.pid")
 }
 
-pub(super) fn log_path(cluster: &str) -> Option<PathBuf> {
-    host::cluster_file(cluster, "cloud-provider.log")
+/// Where a cloud provider in the background logs. The file goes with the cluster.
+pub(crate) fn log_path(cluster: &str) -> Option<PathBuf> {
+    dirs::cluster_file(cluster, "cloud-provider.log")
 }
 
 fn is_locked(file: &File) -> bool {
@@ -38,7 +40,7 @@ impl Lease {
                 .with_hint("set HOME or XDG_STATE_HOME")
         })?;
         let what = || format!("cannot write {}", path.display());
-        host::private_directory(path.parent().unwrap_or(&path)).context(what())?;
+        dirs::private_directory(path.parent().unwrap_or(&path)).context(what())?;
         let mut file = File::options().create(true).append(true).open(&path).context(what())?;
         // Whoever only looks at the lock has it for a moment.
         let is_ours = (0..5).any(|attempt| {

@@ -35,12 +35,15 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio_util::sync::CancellationToken;
 
-pub use self::endpoints::Endpoint;
 use self::lease::Lease;
-pub(crate) use self::lease::{dismiss, forget};
-use crate::cluster::{Journal, labels};
-use crate::plugin::Providers;
-use crate::{Cluster, Error, Reporter, Result, proxy};
+use crate::cluster::Cluster;
+use crate::engine::plugin::Providers;
+use crate::host::Journal;
+use crate::model::labels;
+use crate::{Error, Reporter, Result};
+
+pub use self::endpoints::{Endpoint, endpoints};
+pub(crate) use self::lease::{dismiss, forget, log_path};
 
 const DISCOVERY: Duration = Duration::from_secs(3);
 
@@ -67,7 +70,7 @@ pub struct Options {
 }
 
 /// The image of every proxy, unless another is named.
-pub const DEFAULT_IMAGE: &str = proxy::IMAGE;
+pub const DEFAULT_IMAGE: &str = crate::plan::envoy::IMAGE;
 
 /// A channel of the Gateway API.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -125,7 +128,7 @@ pub async fn run(
     rounds.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     let listings = futures_util::stream::unfold(rounds, async |mut rounds| {
         rounds.tick().await;
-        Some((providers.clusters().await, rounds))
+        Some((crate::cluster::search::reachable(providers).await, rounds))
     });
     let mut listings = pin!(listings);
     loop {
@@ -158,31 +161,25 @@ pub async fn run(
     Ok(())
 }
 
-impl Cluster {
-    /// Serves this cluster until rekind stops it, or it is deleted, or `ended` completes.
-    pub async fn run_cloud_provider(
-        &self,
-        options: &Options,
-        ended: impl Future<Output = ()>,
-    ) -> Result<()> {
-        bundles::check(options)?;
-        self.running_control_plane()?;
-        let stop = CancellationToken::new();
-        let mut serving = pin!(serve::until_gone(self, options, Lease::take(self.name())?, &stop));
-        tokio::select! {
-            outcome = &mut serving => return outcome,
-            () = ended => stop.cancel(),
-        }
-        serving.await
+/// Serves one cluster until rekind stops it, or it is deleted, or `ended` completes.
+pub async fn run_for(
+    cluster: &Cluster,
+    options: &Options,
+    ended: impl Future<Output = ()>,
+) -> Result<()> {
+    bundles::check(options)?;
+    cluster.running_control_plane()?;
+    let stop = CancellationToken::new();
+    let mut serving =
+        pin!(serve::until_gone(cluster, options, Lease::take(cluster.name())?, &stop));
+    tokio::select! {
+        outcome = &mut serving => return outcome,
+        () = ended => stop.cancel(),
     }
+    serving.await
+}
 
-    /// Whether it was made with a cloud provider, and none serves it now.
-    pub fn lacks_cloud_provider(&self) -> bool {
-        self.label(labels::CLOUD_PROVIDER).is_some() && !Lease::is_held(self.name())
-    }
-
-    /// Where a cloud provider in the background should log. The file goes with the cluster.
-    pub fn cloud_provider_log(&self) -> Option<PathBuf> {
-        lease::log_path(self.name())
-    }
+/// Whether a cluster was made with a cloud provider, and none serves it now.
+pub(crate) fn is_missing(cluster: &Cluster) -> bool {
+    cluster.label(labels::CLOUD_PROVIDER).is_some() && !Lease::is_held(cluster.name())
 }

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use super::kinds::NODE;
 use super::pass::Pass;
 use super::world::{Object, World};
-use crate::api::node::{UNINITIALIZED, internal_addresses};
-use crate::json::Json;
+use crate::kubernetes::objects::{NodeExt, UNINITIALIZED};
+use crate::util::json::Json;
 
 pub(super) fn address(node: &Object, ipv6: bool) -> Option<IpAddr> {
     internal_addresses(node.json()).into_iter().find(|it| it.is_ipv6() == ipv6)
@@ -39,4 +39,20 @@ pub(super) fn initialize(world: &World, pass: &mut Pass) {
             );
         }
     }
+}
+
+fn typed(node: &serde_json::Value) -> k8s_openapi::api::core::v1::Node {
+    serde_json::from_value(node.clone()).unwrap_or_default()
+}
+
+pub(super) fn internal_addresses(node: &serde_json::Value) -> Vec<std::net::IpAddr> {
+    typed(node).internal_addresses()
+}
+
+pub(super) fn pod_subnets(node: &serde_json::Value) -> Vec<ipnet::IpNet> {
+    typed(node).pod_subnets()
+}
+
+pub(super) fn is_ready(node: &serde_json::Value) -> bool {
+    typed(node).is_ready()
 }

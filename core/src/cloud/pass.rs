@@ -11,8 +11,8 @@ use super::fleet::Members;
 use super::kinds::Kind;
 use super::world::Object;
 use crate::Error;
-use crate::json::Json;
-use crate::proxy::{Holding, Proxy};
+use crate::envoy::{Holding, Proxy};
+use crate::util::json::Json;
 
 pub(super) struct Pass<'a> {
     members: &'a Members,

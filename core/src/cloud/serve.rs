@@ -17,10 +17,11 @@ use super::fleet::Fleet;
 use super::kinds::*;
 use super::lease::Lease;
 use super::pass::Pass;
-use super::world::World;
-use super::{Channel, Options, crds, gateway, ingress, nodes, services, world};
-use crate::proxy::Proxies;
-use crate::{Cluster, Result};
+use super::world::{self, World};
+use super::{Channel, Options, crds, gateway, ingress, nodes, services};
+use crate::Result;
+use crate::cluster::Cluster;
+use crate::envoy::Proxies;
 
 const HEARTBEAT: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_secs(2);
@@ -49,8 +50,8 @@ pub(super) async fn until_gone(
     let proxies = Arc::new(Proxies::new(cluster, options.image.as_deref(), options.listen_address));
     let attend = async {
         loop {
-            let served = match engine.cluster(name).await {
-                Ok(None) => return engine.remove_companions(name).await,
+            let served = match Cluster::find(engine, name).await {
+                Ok(None) => return crate::cluster::remove_helpers(engine, name).await,
                 // Something other than rekind has stopped it, or is deleting it.
                 Ok(Some(now)) if now.running_control_plane().is_err() => {
                     sleep(HEARTBEAT).await;

@@ -12,9 +12,10 @@ use super::kinds::SERVICE;
 use super::nodes;
 use super::pass::{Fault, Pass};
 use super::world::{Object, World};
-use crate::json::Json;
-use crate::proxy::streams::{self, Clients};
-use crate::proxy::{Door, Proxy, envoy};
+use crate::envoy::{Door, Proxy};
+use crate::plan::envoy;
+use crate::plan::envoy::streams::{self, Clients};
+use crate::util::json::Json;
 
 pub(super) const PURPOSE: &str = "service";
 /// Services with any other class are someone else's.

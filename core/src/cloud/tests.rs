@@ -10,8 +10,8 @@ use super::kinds::*;
 use super::pass::{Pass, Write};
 use super::world::{Object, World};
 use super::{gateway, nodes, services};
-use crate::json::Json;
-use crate::proxy::{Holding, Proxy};
+use crate::envoy::{Holding, Proxy};
+use crate::util::json::Json;
 
 fn world(objects: impl IntoIterator<Item = (&'static Kind, &'static str, Value)>) -> World {
     let mut world = World::default();

@@ -12,7 +12,7 @@ use tokio::sync::watch;
 
 use super::api::Api;
 use super::kinds::{Kind, SECRET};
-use crate::json::Json;
+use crate::util::json::Json;
 
 const RETRY: Duration = Duration::from_secs(2);
 

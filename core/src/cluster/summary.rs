@@ -4,11 +4,15 @@ use std::net::IpAddr;
 
 use futures_util::future::try_join_all;
 use jiff::Timestamp;
+use rekind_plugin_api::message::State;
 use serde::Serialize;
 
-use super::{Cluster, Node, labels};
-use crate::plan::addresses;
-use crate::{PublishedPort, Result};
+use super::Cluster;
+use crate::Result;
+use crate::model::paths::VERSION;
+use crate::model::{
+    HelperContainer, NodeContainer, PublishedPort, addresses, labels, version_in_tag,
+};
 
 /// A cluster as it is now.
 #[derive(Debug, Clone, Serialize)]
@@ -17,7 +21,7 @@ use crate::{PublishedPort, Result};
 pub struct ClusterSummary {
     /// Its name.
     pub name: String,
-    /// `running`, `stopped`, or `degraded` if only some of its containers run.
+    /// `running`, `stopped`, `paused`, or `degraded` if only some of its containers run.
     pub state: &'static str,
     /// The provider that holds it.
     pub provider: String,
@@ -42,7 +46,7 @@ pub struct NodeSummary {
     pub name: String,
     /// Its cluster.
     pub cluster: String,
-    /// `running` or `stopped`.
+    /// `running`, `stopped` or `paused`.
     pub state: &'static str,
     /// The provider that holds it.
     pub provider: String,
@@ -62,60 +66,89 @@ pub struct NodeSummary {
     pub age_seconds: Option<i64>,
 }
 
-impl Cluster {
-    /// Asks the engine about each of its containers.
-    pub async fn summary(&self) -> Result<ClusterSummary> {
-        let nodes = try_join_all(self.nodes.iter().map(|node| self.summarize(node))).await?;
-        let running = self.nodes.iter().filter(|node| node.running).count();
-        let oldest = nodes.iter().max_by_key(|node| node.age_seconds);
-        let api = self.endpoint().and_then(|endpoint| {
-            endpoint.api_among(&nodes.iter().find(|node| node.name == endpoint.name)?.ports)
-        });
-        Ok(ClusterSummary {
-            name: self.name.clone(),
-            state: match running {
-                0 => "stopped",
-                all if all == nodes.len() => "running",
-                _ => "degraded",
-            },
-            provider: self.engine.name().into(),
-            version: nodes.iter().find_map(|node| node.version.clone()),
-            server: api.map(super::access::url),
-            created: oldest.and_then(|node| node.created.clone()),
-            age_seconds: oldest.and_then(|node| node.age_seconds),
-            nodes,
-        })
-    }
+/// Asks the engine about each of a cluster's containers.
+pub async fn summary(cluster: &Cluster) -> Result<ClusterSummary> {
+    let nodes = try_join_all(cluster.nodes.iter().map(|node| summarize(cluster, node))).await?;
+    let running = cluster.nodes.iter().filter(|node| node.is_running()).count();
+    let oldest = nodes.iter().max_by_key(|node| node.age_seconds);
+    let api = cluster.endpoint().and_then(|endpoint| {
+        endpoint.api_among(&nodes.iter().find(|node| node.name == endpoint.name())?.ports)
+    });
+    Ok(ClusterSummary {
+        name: cluster.name.clone(),
+        state: match running {
+            0 if cluster.nodes.iter().any(NodeContainer::is_paused) => "paused",
+            0 => "stopped",
+            all if all == nodes.len() => "running",
+            _ => "degraded",
+        },
+        provider: cluster.engine.name().into(),
+        version: nodes.iter().find_map(|node| node.version.clone()),
+        server: api.map(super::access::url),
+        created: oldest.and_then(|node| node.created.clone()),
+        age_seconds: oldest.and_then(|node| node.age_seconds),
+        nodes,
+    })
+}
 
-    async fn summarize(&self, node: &Node) -> Result<NodeSummary> {
-        let read_version = async {
-            let read = self.engine.command(&node.name, ["cat", "/kind/version"]).run();
-            let text =
-                if node.running && node.runs_kubelet() { read.await.ok()? } else { return None };
-            Some(String::from_utf8_lossy(&text).trim().to_owned())
-        };
-        let (details, version) = tokio::join!(self.engine.inspect(&node.name), read_version);
-        let details = details?;
-        let image = details.image.as_deref().filter(|_| node.runs_kubelet());
-        let tagged = image.and_then(crate::describe::version_in_tag).map(|it| it.to_string());
-        let created: Option<Timestamp> =
-            details.created.as_ref().and_then(|time| time.parse().ok());
-        let mut addresses = node.addresses();
-        if addresses.is_empty() {
-            addresses = addresses::held(&details);
-        }
-        Ok(NodeSummary {
-            name: node.name.clone(),
-            cluster: self.name.clone(),
-            state: if node.running { "running" } else { "stopped" },
-            provider: self.engine.name().into(),
-            role: node.labels.get(labels::ROLE).cloned().unwrap_or_default(),
-            version: version.or(tagged),
-            addresses,
-            ports: PublishedPort::of(&node.name, &details),
-            image: details.image,
-            created: created.map(|time| format!("{time:.0}")),
-            age_seconds: created.map(|time| Timestamp::now().duration_since(time).as_secs()),
-        })
+async fn summarize(cluster: &Cluster, node: &NodeContainer) -> Result<NodeSummary> {
+    let read_version = async {
+        let read = cluster.engine.command(node.name(), ["cat", VERSION]).run();
+        let text =
+            if node.is_running() && node.runs_kubelet() { read.await.ok()? } else { return None };
+        Some(String::from_utf8_lossy(&text).trim().to_owned())
+    };
+    let (details, version) = tokio::join!(cluster.engine.inspect(node.name()), read_version);
+    let details = details?;
+    let image = details.image.as_deref().filter(|_| node.runs_kubelet());
+    let tagged = image.and_then(version_in_tag).map(|it| it.to_string());
+    let created: Option<Timestamp> = details.created.as_ref().and_then(|time| time.parse().ok());
+    let mut addresses = node.addresses();
+    if addresses.is_empty() {
+        addresses = addresses::held(&details);
     }
+    Ok(NodeSummary {
+        name: node.name().into(),
+        cluster: cluster.name.clone(),
+        state: state(node),
+        provider: cluster.engine.name().into(),
+        role: node.label(labels::ROLE).unwrap_or_default().into(),
+        version: version.or(tagged),
+        addresses,
+        ports: PublishedPort::of(node.name(), &details),
+        image: details.image,
+        created: created.map(|time| format!("{time:.0}")),
+        age_seconds: created.map(|time| Timestamp::now().duration_since(time).as_secs()),
+    })
+}
+
+fn state(node: &NodeContainer) -> &'static str {
+    match node.0.state {
+        State::Running => "running",
+        State::Paused => "paused",
+        _ => "stopped",
+    }
+}
+
+/// The ports that were added to a cluster, and those of its containers that run, sorted by host port.
+pub async fn ports(cluster: &Cluster) -> Result<Vec<PublishedPort>> {
+    let engine = cluster.engine();
+    let inspected = try_join_all(cluster.nodes().iter().map(|node| engine.inspect(node.name())));
+    let (inspected, helpers) = tokio::try_join!(inspected, cluster.helpers())?;
+    let mut ports = Vec::new();
+    for (node, details) in cluster.nodes().iter().zip(inspected) {
+        ports.extend(PublishedPort::of(node.name(), &details));
+    }
+    for (forward, node) in helpers.iter().filter_map(HelperContainer::port_forward) {
+        ports.extend(forward.pairs().map(|(host_port, container_port)| PublishedPort {
+            listen_address: Some(forward.address),
+            host_port,
+            protocol: forward.protocol.as_str(),
+            node: node.into(),
+            container_port,
+            added: true,
+        }));
+    }
+    ports.sort_by_key(|port| (port.host_port, port.protocol));
+    Ok(ports)
 }

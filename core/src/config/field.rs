@@ -1,9 +1,9 @@
 //! A place in a document, which can be read as a type and blamed for a fault.
 
 use super::findings::{Cause, Fault, Findings, shown};
-use super::keywords::Keyword;
 use super::schema::{advice, advice_for_field};
-use crate::yaml::{Content, Node, Position};
+use crate::model::keywords::Keyword;
+use crate::util::yaml::{Content, Node, Position};
 
 /// A field that is missing, null or of the wrong type reads as unset.
 #[derive(Clone)]

@@ -2,8 +2,8 @@
 
 use std::cell::{Cell, RefCell};
 
-use crate::yaml::Position;
-use crate::{Error, Reporter, Result};
+use crate::util::yaml::Position;
+use crate::{Error, ErrorKind, Reporter, Result};
 
 const MAX_LISTED: usize = 50;
 const MAX_QUOTED: usize = 100;
@@ -80,12 +80,11 @@ impl<'a> Findings<'a> {
         }
         match lines.as_slice() {
             [] => Ok(()),
-            [only] => Err(Error::new(format!("{title}: {only}"))),
-            _ => Err(Error::new(format!(
-                "{title}: {} faults:\n  {}",
-                faults.len(),
-                lines.join("\n  ")
-            ))),
+            [only] => Err(Error::of(ErrorKind::InvalidInput, format!("{title}: {only}"))),
+            _ => Err(Error::of(
+                ErrorKind::InvalidInput,
+                format!("{title}: {} faults:\n  {}", faults.len(), lines.join("\n  ")),
+            )),
         }
     }
 }

@@ -8,6 +8,7 @@ use rekind_plugin_api::message::Mount;
 use super::field::Field;
 use super::findings::shown;
 use super::schema;
+use crate::model::paths::components;
 
 pub(super) fn read(list: &Field) -> Vec<Mount> {
     let mut mounts: Vec<Mount> = Vec::new();
@@ -75,17 +76,4 @@ fn source(field: &Field) -> String {
             given.into()
         }
     }
-}
-
-/// The components of a Linux path, with `.` and `..` worked out.
-pub(crate) fn components(path: &str) -> Vec<String> {
-    let mut components = Vec::new();
-    for component in path.split('/') {
-        match component {
-            "" | "." => {}
-            ".." => drop(components.pop()),
-            name => components.push(name.into()),
-        }
-    }
-    components
 }

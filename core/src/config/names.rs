@@ -3,7 +3,7 @@
 use super::Config;
 use super::field::Field;
 use super::findings::shown;
-use crate::image::Reference;
+use crate::model::Reference;
 
 /// A host name is also a DNS label and the value of the label `kubernetes.io/hostname`.
 const MAX_LABEL: usize = 63;

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use super::field::Field;
 use super::findings::Findings;
-use super::keywords::Keyword;
 use super::ports::HostPorts;
 use super::settings::Shape;
 use super::{DEFAULT_IMAGE, IpFamily, NodeConfig, Overrides, Resources, Role};
 use super::{mounts, names, patches, ports, resources, schema};
+use crate::model::keywords::Keyword;
 
 pub(super) fn read<'a>(
     list: &Field<'a>,
@@ -101,21 +101,6 @@ pub(super) fn give_resources(
         let own = shape.resources.iter().find(|(name, ..)| names(name, node));
         node.resources = own.map(|(.., own)| own.clone()).unwrap_or_default().over(general);
         resources::check(&Field::absent(findings), node);
-    }
-}
-
-impl NodeConfig {
-    pub(super) fn plain(name: String, role: Role, image: &str) -> Self {
-        Self {
-            name,
-            role,
-            image: image.into(),
-            labels: BTreeMap::new(),
-            mounts: Vec::new(),
-            ports: Vec::new(),
-            kubeadm_patches: Default::default(),
-            resources: Resources::default(),
-        }
     }
 }
 

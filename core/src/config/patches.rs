@@ -2,7 +2,8 @@
 
 use super::field::Field;
 use super::{ContainerdPatches, KubeadmPatches, TargetedPatch, schema};
-use crate::{Result, containerd, kubeadm};
+use crate::Result;
+use crate::plan::{containerd, kubeadm};
 
 type Check = fn(&str) -> Result<()>;
 

@@ -7,8 +7,8 @@ use rekind_plugin_api::message::Protocol;
 
 use super::field::Field;
 use super::findings::shown;
-use super::keywords::Keyword;
 use super::{HostPort, IpFamily, PortMapping, schema};
+use crate::model::keywords::Keyword;
 
 /// The fixed host ports of the whole cluster.
 #[derive(Default)]

@@ -18,22 +18,6 @@ pub(super) fn read(cpus: &Field, memory: &Field, devices: &[Field]) -> Resources
     }
 }
 
-impl Resources {
-    /// The cgroup controllers that its limits need.
-    pub(crate) fn controllers(&self) -> impl Iterator<Item = &'static str> + use<> {
-        self.cpu_millis.map(|_| "cpu").into_iter().chain(self.memory_bytes.map(|_| "memory"))
-    }
-
-    /// These, with `general` for what they leave open.
-    pub(super) fn over(self, general: &Self) -> Self {
-        Self {
-            cpu_millis: self.cpu_millis.or(general.cpu_millis),
-            memory_bytes: self.memory_bytes.or(general.memory_bytes),
-            devices: [&general.devices[..], &self.devices].concat(),
-        }
-    }
-}
-
 /// With less, the kubelet turns away Kubernetes' own pods, or the kernel kills them.
 pub(super) fn check(field: &Field, node: &NodeConfig) {
     let (millis, mebibytes) = if node.role == Role::Worker { (200, 256) } else { (1000, 768) };

@@ -4,8 +4,9 @@ use ipnet::Ipv4Net;
 
 use super::field::Field;
 use super::findings::{Findings, shown};
-use super::{Overrides, Resources, Settings, authorities, names, releases, resources, schema};
-use crate::{Forward, registry};
+use super::{Overrides, Resources, Settings, ca_certificates, names, releases, resources, schema};
+use crate::model::PortForward;
+use crate::plan::registry;
 
 pub(super) const GROUP: &str = "rekind.dev";
 const API_VERSION: &str = "rekind.dev/v1alpha1";
@@ -56,7 +57,7 @@ pub(super) fn read<'a>(
         registry_caches: upstreams(&listed(&registry_caches, &overrides.registry_caches)),
         registry_image: image(registry_image, &overrides.registry_image),
         ca_certificates: (listed(&ca_certificates, &overrides.ca_certificates).iter())
-            .flat_map(authorities::read)
+            .flat_map(ca_certificates::read)
             .collect(),
         from_snapshot: given(from_snapshot, &overrides.from_snapshot).text().map(Into::into),
         keeps_load_balancer: false,
@@ -113,7 +114,7 @@ fn registry_port(text: &str) -> Option<Option<u16>> {
     }
 }
 
-fn forward(field: &Field) -> Option<Forward> {
+fn forward(field: &Field) -> Option<PortForward> {
     let refuse =
         |error: crate::Error| field.fault(format!("{error}; {}", error.hint().unwrap_or_default()));
     field.text()?.parse().map_err(refuse).ok()

@@ -6,8 +6,8 @@ use std::path::Path;
 
 use super::findings::Findings;
 use super::settings;
-use crate::error::Context;
-use crate::yaml::{self, Documents, Node, SyntaxError};
+use crate::util::error::Context;
+use crate::util::yaml::{self, Documents, Node, SyntaxError};
 use crate::{Error, Result};
 
 const MAX_BYTES: usize = 1 << 20;

@@ -4,13 +4,14 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::sync::OnceLock;
 
 use rekind_plugin_api::message::{ContainerSpec, Network, Port};
-use rekind_plugin_api::{Call, ErrorKind, Provider};
+use rekind_plugin_api::{Call, Provider};
 use ring::rand::{SystemRandom, generate};
 use tempfile::TempDir;
 
 use super::Checked;
 use super::specimen::Specimen;
-use crate::{Engine, Error, Result};
+use crate::engine::Engine;
+use crate::{Error, Result};
 
 /// Every container has this label, with its part as the value.
 const LABEL_PREFIX: &str = "io.rekind.check";
@@ -153,7 +154,11 @@ impl Bench {
             let image = self.provider().remove_image(image.as_str().into(), self.call());
             results.push(engine.limited(image).await.map(drop));
         }
-        let nothing_there = [ErrorKind::NotFound, ErrorKind::Unavailable, ErrorKind::Unsupported];
+        let nothing_there = [
+            crate::ErrorKind::NotFound,
+            crate::ErrorKind::Unavailable,
+            crate::ErrorKind::Unsupported,
+        ];
         for error in results.into_iter().filter_map(Result::err) {
             if !nothing_there.contains(&error.kind()) {
                 let hint = format!("remove the containers, network and images named {name}");

@@ -7,7 +7,7 @@ use rekind_plugin_api::ErrorKind;
 use rekind_plugin_api::message::{Empty, Network, NetworkSpec};
 
 use super::{Bench, Checked, refused, require, same};
-use crate::error::Context;
+use crate::util::error::Context;
 
 pub(super) async fn probe(bench: &Bench) -> Checked {
     let probe = bench.provider().probe(Empty {}, bench.call()).await?;

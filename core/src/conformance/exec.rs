@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use super::bench::PLAIN;
 use super::{Bench, Checked, require, same};
 use crate::Error;
-use crate::error::Context;
+use crate::util::error::Context;
 
 /// How long to wait for what should happen at once. A provider that fails here would hang.
 const PATIENCE: Duration = Duration::from_secs(30);

@@ -8,8 +8,8 @@ use super::bench::{MISSING, PLAIN};
 use super::specimen::{self, Specimen};
 use super::{Bench, Checked, Miss, refused, require, same};
 use crate::Error;
-use crate::config::DEFAULT_IMAGE;
-use crate::error::Context;
+use crate::model::DEFAULT_IMAGE;
+use crate::util::error::Context;
 
 /// Several times the specimen's size.
 const MAX_ARCHIVE_BYTES: u64 = 512 * 1024 * 1024;

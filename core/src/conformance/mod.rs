@@ -20,7 +20,8 @@ use std::time::Duration;
 use bench::Bench;
 use table::Row;
 
-use crate::{Engine, Error, Result};
+use crate::engine::Engine;
+use crate::{Error, Result};
 
 /// The longest that one requirement may take. Under emulation, starting a container takes a minute.
 const LIMIT: Duration = Duration::from_secs(300);

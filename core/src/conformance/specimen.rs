@@ -9,7 +9,7 @@ use serde_json::json;
 use tar::{Builder, EntryType, Header};
 
 use crate::Result;
-use crate::error::Context;
+use crate::util::error::Context;
 
 /// All that the checks run in a container. A node image has them too.
 const PROGRAMS: [&str; 6] = ["sh", "cat", "mkdir", "mount", "rmdir", "sleep"];

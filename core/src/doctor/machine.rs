@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use rekind_plugin_api::message::{ContainerSpec, State, Volume};
 
-use crate::{Engine, Result};
+use crate::Result;
+use crate::engine::Engine;
 
 const PROBE: &str = include_str!("probe");
 /// Marks the short-lived container that facts are read in.

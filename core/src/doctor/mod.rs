@@ -1,21 +1,22 @@
-//! Whether a machine can run a cluster, and what is wrong with one that is sick.
+//! Whether a machine can run a cluster, and what is wrong with one that exists.
 
 mod checks;
+mod cluster;
 mod finding;
 mod machine;
-mod sick;
-pub(crate) mod symptoms;
 
 use rekind_plugin_api::message::{EngineInfo, Location};
 
 use self::checks::{CHECKS, Case};
-pub(crate) use self::checks::{delegation_remedy, shadowed_route};
+use crate::cluster::Cluster;
+use crate::engine::Engine;
+use crate::engine::plugin::Providers;
+use crate::model::Config;
+use crate::{Error, ErrorKind, Reporter, Result};
+
+pub(crate) use self::checks::{NO_DELEGATION, delegation_remedy, shadowed_route};
 pub use self::finding::{Finding, Status};
 pub(crate) use self::machine::Machine;
-use crate::config::Config;
-use crate::logs::Secrets;
-use crate::plugin::Providers;
-use crate::{Cluster, Engine, Error, Reporter, Result};
 
 /// Weighs the engine's machine against the cluster that `config` describes.
 ///
@@ -45,8 +46,8 @@ pub async fn diagnose(cluster: &Cluster) -> Vec<Finding> {
     };
     let (machine, own, secrets) = tokio::join!(
         run_checks(cluster.engine(), None, inside),
-        sick::examine(cluster),
-        Secrets::of(cluster)
+        self::cluster::examine(cluster),
+        crate::cluster::secrets::of(cluster)
     );
     // They quote the nodes' logs and the pods' events.
     let redacted = |it: Finding| Finding { finding: secrets.redact(&it.finding), ..it };
@@ -124,6 +125,6 @@ pub(crate) fn preflight(
         return Ok(());
     }
     let (messages, remedies): (Vec<_>, Vec<_>) = faults.into_iter().unzip();
-    Err(Error::new(messages.join("; "))
+    Err(Error::of(ErrorKind::Unsupported, messages.join("; "))
         .with_hint(remedies.join("; ") + "; --skip-checks tries all the same"))
 }

@@ -7,8 +7,9 @@ use rekind_plugin_api::{Call, Input, Output, pipe};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::Engine;
-use crate::error::Context;
-use crate::{Error, Result};
+use crate::util::error::Context;
+use crate::util::text::last_lines;
+use crate::{Error, ErrorKind, Result};
 
 /// Of a captured stream, only this much of the end is kept.
 const CAPTURED_BYTES: usize = 16 * 1024 * 1024;
@@ -125,7 +126,9 @@ impl Command<'_> {
             async { tokio::try_join!(exec, feed, capture(output_reader), capture(errors_reader)) };
         let (exit, (), output, errors) = tokio::time::timeout(limit, all)
             .await
-            .map_err(|_| Error::new(format!("{what} did not end in {limit:?}")))?
+            .map_err(|_| {
+                Error::of(ErrorKind::TimedOut, format!("{what} did not end in {limit:?}"))
+            })?
             .context(format!("cannot run {what}"))?;
         Ok(Finished { code: exit.code, output, errors: String::from_utf8_lossy(&errors).into() })
     }
@@ -145,10 +148,4 @@ pub(crate) async fn capture(pipe: Input) -> Result<Vec<u8>> {
         }
     }
     Ok(bytes)
-}
-
-pub(crate) fn last_lines(text: &str, count: usize) -> &str {
-    let text = text.trim_end();
-    let start = text.rmatch_indices('\n').nth(count.saturating_sub(1));
-    start.map_or(text, |(newline, _)| &text[newline + 1..])
 }

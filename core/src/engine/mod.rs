@@ -1,24 +1,29 @@
 //! A container engine, as the rest of core uses it: with time limits, and with its events reported.
 
 mod exec;
+pub mod plugin;
 mod pull;
 
+use std::collections::BTreeSet;
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use ipnet::Ipv4Net;
 use rekind_plugin_api::message::{
-    Container, ContainerDetails, ContainerSpec, Empty, EngineInfo, Filter, Image, Network,
-    NetworkSpec, Stop, capability,
+    Attachment, Connect, Container, ContainerDetails, ContainerSpec, Empty, EngineInfo, Filter,
+    Image, Network, NetworkSpec, Stop, capability,
 };
-use rekind_plugin_api::{Call, ErrorKind, Provider};
+use rekind_plugin_api::{Call, Provider};
 use tokio::sync::OnceCell;
 
-pub(crate) use exec::{Command, Finished, capture, last_lines};
+use crate::model::{addresses, labels};
+use crate::util::error::Context;
+use crate::{Error, ErrorKind, Reporter, Result};
 
-use crate::error::Context;
-use crate::{Error, Reporter, Result};
+pub(crate) use exec::{Command, Finished, capture};
 
 /// The longest that an engine may take over a call that moves no image.
 /// Under emulation, starting a container takes a minute.
@@ -74,8 +79,11 @@ impl Engine {
     ) -> Result<T> {
         match tokio::time::timeout(CALL_LIMIT, call).await {
             Ok(result) => Ok(result?),
-            Err(_) => Err(Error::new(format!("{} gave no answer in {CALL_LIMIT:?}", self.name))
-                .with_hint("restart the engine, then try again")),
+            Err(_) => Err(Error::of(
+                ErrorKind::TimedOut,
+                format!("{} gave no answer in {CALL_LIMIT:?}", self.name),
+            )
+            .with_hint("restart the engine, then try again")),
         }
     }
 
@@ -94,6 +102,7 @@ impl Engine {
             .context(format!("cannot inspect image {name:?}"))
     }
 
+    /// Sorted by name.
     pub(crate) async fn containers(
         &self,
         label: &str,
@@ -101,7 +110,13 @@ impl Engine {
     ) -> Result<Vec<Container>> {
         let filter = Filter { label: label.into(), value: value.map(Into::into) };
         let listed = self.limited(self.provider.list_containers(filter, self.call())).await;
-        Ok(listed.context("cannot list containers")?.containers)
+        let mut containers = listed.context("cannot list containers")?.containers;
+        // An engine may take the value for a pattern.
+        containers.retain(|it| {
+            value.is_none_or(|value| it.labels.get(label).is_some_and(|it| it == value))
+        });
+        containers.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(containers)
     }
 
     pub(crate) async fn inspect(&self, container: &str) -> Result<ContainerDetails> {
@@ -135,7 +150,7 @@ impl Engine {
         let spec = NetworkSpec {
             name: name.into(),
             ipv4_subnet: subnet.map(|subnet| subnet.to_string()),
-            ipv6_subnets: crate::plan::addresses::ipv6_subnets(name),
+            ipv6_subnets: addresses::ipv6_subnets(name),
         };
         let ensured = self.limited(self.provider.ensure_network(spec, self.call())).await;
         ensured.context(format!("cannot set up network {name:?}"))
@@ -172,6 +187,50 @@ impl Engine {
     pub(crate) async fn remove(&self, container: &str) -> Result<()> {
         let removed = self.limited(self.provider.remove_container(container.into(), self.call()));
         found(removed.await).map(drop).context(format!("cannot remove container {container:?}"))
+    }
+
+    /// Removes all at once, and goes on past a failure.
+    pub(crate) async fn remove_all(&self, containers: &[String]) -> Result<()> {
+        Error::gather_from(join_all(containers.iter().map(|name| self.remove(name))).await)
+    }
+
+    /// Puts a container back on its network. Needs [`capability::CONNECT`].
+    pub(crate) async fn connect(&self, container: &str, attachment: Attachment) -> Result<()> {
+        let what = format!("cannot connect {container} to network {:?}", attachment.network);
+        let request = Connect { container: container.into(), attachment };
+        self.limited(self.provider.connect_network(request, self.call()))
+            .await
+            .map(drop)
+            .context(what)
+    }
+
+    /// Removes a network that was made for a subnet, if none of rekind's containers is on it.
+    /// It would stand in the way of a subnet that overlaps.
+    pub(crate) async fn release_network(&self, name: &str) -> Result<()> {
+        if !name.starts_with(addresses::SUBNET_NETWORK)
+            || !self.containers(labels::NETWORK, Some(name)).await?.is_empty()
+        {
+            return Ok(());
+        }
+        match self.limited(self.provider.remove_network(name.into(), self.call())).await {
+            Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
+            // It is gone, or the user has containers on it.
+            Err(error) => tracing::debug!("network {name} is not removed: {error}"),
+            Ok(_) => {}
+        }
+        Ok(())
+    }
+
+    /// The addresses that rekind's containers have, whether or not they run.
+    pub(crate) async fn reserved_addresses(&self) -> Result<BTreeSet<IpAddr>> {
+        let holders = self.containers(labels::ADDRESSES, None).await?;
+        Ok(holders.iter().flat_map(|holder| labels::addresses(&holder.labels)).collect())
+    }
+
+    /// The names of the containers whose label has that value, sorted.
+    pub(crate) async fn names_with(&self, label: &str, value: &str) -> Result<Vec<String>> {
+        let containers = self.containers(label, Some(value)).await?;
+        Ok(containers.into_iter().map(|container| container.name).collect())
     }
 
     /// The end of a container's log.

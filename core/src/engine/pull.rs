@@ -6,8 +6,8 @@ use rekind_plugin_api::ErrorKind;
 use rekind_plugin_api::message::Image;
 
 use super::Engine;
-use crate::error::Context;
-use crate::image::Reference;
+use crate::model::Reference;
+use crate::util::error::Context;
 use crate::{Error, Result};
 
 /// The pauses between attempts.

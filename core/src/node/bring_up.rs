@@ -1,41 +1,20 @@
 //! The host's side of `scripts/bring-up`.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
-use super::{
-    BOOT_SCRIPT, Files, NodeFile, Survey, archive, boot_files, keeper_files, script, unpack,
-};
-use crate::config::Role;
-use crate::engine::Command;
-use crate::{Engine, Result};
+use super::{LONGEST_BRING_UP, script};
+use crate::Result;
+use crate::engine::{Command, Engine};
+use crate::model::files::{archive, unpack};
+use crate::model::paths::DELIVERED;
+use crate::model::{Files, NodeFile, Role, Survey};
+use crate::plan::BringUpEnv;
+use crate::plan::boot::{boot_files, keeper_files};
 
 const SCRIPT: &str = "/kind/rekind/bring-up";
-/// The last file of a delivery. It holds the version of the format of `/kind/rekind`.
-const DELIVERED: &str = "/kind/rekind/delivered";
 const FORMAT: &str = "1\n";
 /// The first file of a delivery. What is newer goes into a snapshot.
 const BORN: &str = "/kind/rekind/born";
-/// kubeadm's documents, where kind has them.
-pub(crate) const KUBEADM_CONF: &str = "/kind/kubeadm.conf";
-/// The cluster's config, with the nodes that it has now.
-pub(crate) const RECORD: &str = "/kind/rekind/cluster.json";
-/// The longest that any part of a bring-up may take, on the slowest machine. The script has it too.
-pub(crate) const LONGEST_BRING_UP: Duration = Duration::from_secs(1800);
-
-/// A container's command, which waits for rekind's files and then boots into `init`.
-///
-/// Not every engine can copy into a container that is not running, but all can exec in one that is.
-pub(crate) fn awaiting_delivery(init: &[String]) -> Vec<String> {
-    let script =
-        format!(r#"until [ -e {DELIVERED} ]; do sleep 0.02; done; exec {BOOT_SCRIPT} "$@""#);
-    ["/bin/sh", "-c", &script, "rekind"]
-        .into_iter()
-        .map(Into::into)
-        .chain(init.iter().cloned())
-        .collect()
-}
-
 /// A script that takes a snapshot's archive in place of a delivery. Its arguments go to tar.
 pub(crate) fn restoring() -> String {
     format!(
@@ -52,9 +31,6 @@ fn delivery() -> Vec<NodeFile> {
     ];
     [boot_files(), keeper_files(), last.into()].concat()
 }
-
-/// The environment of the script.
-pub(crate) type Settings = BTreeMap<&'static str, String>;
 
 /// A node that is being brought up.
 #[derive(Clone)]
@@ -97,7 +73,7 @@ impl BringUp {
     pub(crate) async fn start(
         &self,
         role: Role,
-        settings: &Settings,
+        settings: &BringUpEnv,
         files: &[NodeFile],
     ) -> Result<()> {
         let verb = match role {
@@ -108,8 +84,8 @@ impl BringUp {
     }
 
     /// Installs `files`, and joins the node to a cluster that runs.
-    pub(crate) async fn join(&self, settings: &Settings, files: &[NodeFile]) -> Result<()> {
-        self.run(self.verb(settings, "enlist", &[]).input(archive(files)?)).await.map(drop)
+    pub(crate) async fn join(&self, settings: &BringUpEnv, files: &[NodeFile]) -> Result<()> {
+        self.run(self.verb(settings, "join-cluster", &[]).input(archive(files)?)).await.map(drop)
     }
 
     /// The files of `pki`, the administrators' kubeconfigs, and one for each worker's kubelet.
@@ -126,13 +102,7 @@ impl BringUp {
         self.run(self.verb(&BTreeMap::new(), "finish", phases)).await.map(drop)
     }
 
-    /// The ends of the logs that explain most failures.
-    pub(crate) async fn evidence(&self) -> Result<String> {
-        let output = self.verb(&BTreeMap::new(), "evidence", &[]).finish().await?.output;
-        Ok(String::from_utf8_lossy(&output).into_owned())
-    }
-
-    fn verb(&self, settings: &Settings, verb: &str, arguments: &[String]) -> Command<'_> {
+    fn verb(&self, settings: &BringUpEnv, verb: &str, arguments: &[String]) -> Command<'_> {
         let mut words = vec!["env".to_owned()];
         words.extend(settings.iter().map(|(name, value)| format!("{name}={value}")));
         words.extend([SCRIPT.into(), verb.into()]);

@@ -1,21 +1,11 @@
-//! The inside of a node: the files that rekind puts there, and what it reads back.
+//! The inside of a node: its files and its services, reached by commands in its container.
 
 mod bring_up;
-mod entrypoint;
-mod files;
-mod members;
-mod running;
+pub(crate) mod containerd;
+pub(crate) mod health;
 pub(crate) mod script;
-mod survey;
+mod shell;
 
-pub(crate) use bring_up::{
-    BringUp, KUBEADM_CONF, LONGEST_BRING_UP, RECORD, Settings, awaiting_delivery, restoring,
-};
-pub(crate) use files::{
-    BOOT_SCRIPT, CNI_TEMPLATE, Files, HOST_FILES, NodeFile, archive, boot_files, keeper_files,
-    unpack,
-};
-pub(crate) use members::Member;
-pub(crate) use running::Running;
-pub(crate) use script::plain;
-pub(crate) use survey::Survey;
+pub(crate) use self::bring_up::{BringUp, restoring};
+pub(crate) use self::script::LONGEST_BRING_UP;
+pub(crate) use self::shell::NodeShell;

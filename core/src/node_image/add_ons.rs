@@ -1,7 +1,7 @@
 //! The pod network and the storage that an image brings, as the manifests that a create installs.
 
 use crate::Reporter;
-use crate::node::NodeFile;
+use crate::model::NodeFile;
 
 const NETWORK: &str = "docker.io/kindest/kindnetd:v20260820-69b56db7";
 const PROVISIONER: &str = "docker.io/kindest/local-path-provisioner:v20260820-69b56db7";
@@ -47,7 +47,8 @@ mod tests {
         let present: Vec<String> = present.iter().map(ToString::to_string).collect();
         manifests(&present, &Reporter::default()).map(|file| {
             let text = String::from_utf8(file.contents).unwrap();
-            let objects = crate::yaml::parse_all(&text.replace("{{ .PodSubnet }}", "10.0.0.0/8"));
+            let objects =
+                crate::util::yaml::parse_all(&text.replace("{{ .PodSubnet }}", "10.0.0.0/8"));
             let kind = |object: &serde_json::Value| object["kind"].as_str().map(String::from);
             (objects.unwrap().iter().filter_map(kind).collect(), text)
         })

@@ -4,9 +4,9 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use super::workshop::Transfer;
-use crate::download::background::{self, Watched};
-use crate::error::Context;
+use super::builder::Transfer;
+use crate::host::download::background::{self, Watched};
+use crate::util::error::Context;
 use crate::{Error, Reporter, Result, Step};
 
 const NODE_PROGRAMS: [&str; 3] = ["kubeadm", "kubectl", "kubelet"];
@@ -136,7 +136,8 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::node::{NodeFile, archive};
+    use crate::model::NodeFile;
+    use crate::model::files::archive;
 
     fn tarball(without: &str) -> Vec<u8> {
         let names = COMPONENTS.map(|name| format!("{name}.tar")).into_iter();

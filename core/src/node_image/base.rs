@@ -9,10 +9,11 @@ use rekind_plugin_api::Call;
 use rekind_plugin_api::message::Empty;
 use serde_json::json;
 
-use crate::download::background::{self, Watched};
-use crate::error::Context;
-use crate::node::NodeFile;
-use crate::{Engine, Error, Result};
+use crate::engine::Engine;
+use crate::host::download::background::{self, Watched};
+use crate::model::NodeFile;
+use crate::util::error::Context;
+use crate::{Error, Result};
 
 pub(super) const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
 const LOAD_LIMIT: Duration = Duration::from_secs(1800);

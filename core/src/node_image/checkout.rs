@@ -9,7 +9,7 @@ use rekind_plugin_api::process::Process;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use super::artifacts::Artifacts;
-use crate::error::Context;
+use crate::util::error::Context;
 use crate::{Error, Reporter, Result};
 
 const BUILD_LIMIT: Duration = Duration::from_secs(6 * 3600);

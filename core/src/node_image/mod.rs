@@ -6,27 +6,30 @@
 mod add_ons;
 mod artifacts;
 mod base;
+mod builder;
 mod checkout;
 mod parts;
 mod platform;
 mod preload;
 mod source;
-mod workshop;
 
 use std::path::PathBuf;
-use std::pin::{Pin, pin};
+use std::pin::pin;
 
 use rekind_plugin_api::message::capability;
 
 use self::artifacts::Artifacts;
+use self::builder::Builder;
 use self::parts::Parts;
 use self::source::Source;
+use crate::engine::Engine;
+use crate::model::paths::BOOT_SCRIPT;
+use crate::model::{KubernetesVersion, NodeFile, Reference};
+use crate::plan::boot::boot_files;
+use crate::util::error::{Context, unless_interrupted};
+use crate::{Error, Result, Step};
+
 pub use self::source::SourceType;
-use self::workshop::Workshop;
-use crate::error::Context;
-use crate::image::Reference;
-use crate::node::{BOOT_SCRIPT, NodeFile, boot_files};
-use crate::{Engine, Error, KubernetesVersion, Result, Step};
 
 /// The name that a built image gets, unless another is asked for.
 pub const DEFAULT_IMAGE: &str = "kindest/node:latest";
@@ -68,54 +71,41 @@ struct Build<'a> {
     parts: Option<Parts>,
 }
 
-impl Engine {
-    /// Builds a node image, and returns its name.
-    ///
-    /// If it fails, or `interrupted` resolves first, nothing of the build is left.
-    pub async fn build_node_image(
-        &self,
-        options: &BuildOptions,
-        interrupted: impl Future<Output = ()>,
-    ) -> Result<String> {
-        let mut interrupted = pin!(interrupted);
-        let build = unless(interrupted.as_mut(), Build::check(self, options)).await?;
-        let scratch = tempfile::Builder::new().prefix("rekind-build-").tempdir();
-        let scratch = scratch.context("cannot make a temporary directory")?;
-        let workshop = Workshop::new(self);
-        let built = async {
-            let gather = async {
-                let artifacts = build
-                    .source
-                    .obtain(
-                        build.architecture,
-                        build.sha256.as_deref(),
-                        scratch.path(),
-                        self.reporter(),
-                    )
-                    .await?;
-                artifacts.check_architecture(build.architecture)?;
-                Ok((artifacts, build.base(&workshop).await?))
-            };
-            let (artifacts, base) = unless(interrupted.as_mut(), gather).await?;
-            // An engine may finish a creation that was called off, too late for the clean-up.
-            workshop.create(&base).await?;
-            unless(interrupted, build.assemble(&workshop, &artifacts)).await
-        }
-        .await;
-        workshop.clear_away().await;
-        built.map(|()| build.image)
+/// Builds a node image, and returns its name.
+///
+/// If it fails, or `interrupted` resolves first, nothing of the build is left.
+pub async fn build(
+    engine: &Engine,
+    options: &BuildOptions,
+    interrupted: impl Future<Output = ()>,
+) -> Result<String> {
+    let mut interrupted = pin!(interrupted);
+    let build = unless_interrupted(interrupted.as_mut(), Build::check(engine, options)).await?;
+    let scratch = tempfile::Builder::new().prefix("rekind-build-").tempdir();
+    let scratch = scratch.context("cannot make a temporary directory")?;
+    let builder = Builder::new(engine);
+    let built = async {
+        let gather = async {
+            let artifacts = build
+                .source
+                .obtain(
+                    build.architecture,
+                    build.sha256.as_deref(),
+                    scratch.path(),
+                    engine.reporter(),
+                )
+                .await?;
+            artifacts.check_architecture(build.architecture)?;
+            Ok((artifacts, build.base(&builder).await?))
+        };
+        let (artifacts, base) = unless_interrupted(interrupted.as_mut(), gather).await?;
+        // An engine may finish a creation that was called off, too late for the clean-up.
+        builder.create(&base).await?;
+        unless_interrupted(interrupted, build.assemble(&builder, &artifacts)).await
     }
-}
-
-async fn unless<T>(
-    interrupted: Pin<&mut impl Future<Output = ()>>,
-    work: impl Future<Output = Result<T>>,
-) -> Result<T> {
-    tokio::select! {
-        biased;
-        () = interrupted => Err(Error::new("interrupted")),
-        outcome = work => outcome,
-    }
+    .await;
+    builder.clear_away().await;
+    built.map(|()| build.image)
 }
 
 impl<'a> Build<'a> {
@@ -153,10 +143,10 @@ impl<'a> Build<'a> {
     }
 
     /// Gets the base system into the engine, and returns its name there.
-    async fn base(&self, workshop: &Workshop<'_>) -> Result<String> {
+    async fn base(&self, builder: &Builder<'_>) -> Result<String> {
         match self.parts.as_ref().and_then(|parts| parts.root.as_deref()) {
             Some(root) => {
-                let name = workshop.temporary_image();
+                let name = builder.temporary_image();
                 let load = base::load(self.engine, root, &name, self.architecture);
                 self.step("Loading the base system", load).await.map(|()| name)
             }
@@ -168,44 +158,44 @@ impl<'a> Build<'a> {
         }
     }
 
-    async fn assemble(&self, workshop: &Workshop<'_>, artifacts: &Artifacts) -> Result<()> {
-        let version = self.step("Installing Kubernetes", self.install(workshop, artifacts)).await?;
+    async fn assemble(&self, builder: &Builder<'_>, artifacts: &Artifacts) -> Result<()> {
+        let version = self.step("Installing Kubernetes", self.install(builder, artifacts)).await?;
         let preload = async {
             let parts = self.parts.as_ref();
-            let images = preload::run(workshop, &version, self.architecture, artifacts, parts);
-            workshop.write(&add_ons::manifests(&images.await?, self.engine.reporter())).await
+            let images = preload::run(builder, &version, self.architecture, artifacts, parts);
+            builder.write(&add_ons::manifests(&images.await?, self.engine.reporter())).await
         };
         self.step(&format!("Preloading the images of Kubernetes {version}"), preload).await?;
-        self.step("Storing the image", workshop.commit(&self.image, &ENTRYPOINT)).await
+        self.step("Storing the image", builder.commit(&self.image, &ENTRYPOINT)).await
     }
 
     async fn install(
         &self,
-        workshop: &Workshop<'_>,
+        builder: &Builder<'_>,
         artifacts: &Artifacts,
     ) -> Result<KubernetesVersion> {
-        workshop.start().await.map_err(|error| platform::explain(error, self.architecture))?;
+        builder.start().await.map_err(|error| platform::explain(error, self.architecture))?;
         let plain_base = self.parts.as_ref().is_some_and(|parts| parts.root.is_some());
         if plain_base {
-            workshop.write(&base::files()).await?;
+            builder.write(&base::files()).await?;
         }
-        workshop.write(&boot_files()).await?;
+        builder.write(&boot_files()).await?;
         let parts = self.parts.iter().flat_map(|parts| parts.transfers.iter().cloned());
-        workshop.copy(artifacts.transfers().chain(parts).collect()).await?;
+        builder.copy(artifacts.transfers().chain(parts).collect()).await?;
         if plain_base {
             let hint = "the root file system and the parts' bin directory must hold them all";
-            workshop.step(["prepare_base"]).run().await.map_err(|error| error.with_hint(hint))?;
+            builder.step(["prepare_base"]).run().await.map_err(|error| error.with_hint(hint))?;
         }
-        workshop.command(["ln", "-sfT", BOOT_SCRIPT, ENTRYPOINT[0]]).run().await?;
-        workshop.command(["chmod", "755", "/kind"]).run().await?;
+        builder.command(["ln", "-sfT", BOOT_SCRIPT, ENTRYPOINT[0]]).run().await?;
+        builder.command(["chmod", "755", "/kind"]).run().await?;
 
-        let version = workshop.command(["kubeadm", "version", "--output=short"]).run().await?;
+        let version = builder.command(["kubeadm", "version", "--output=short"]).run().await?;
         let version: KubernetesVersion = String::from_utf8_lossy(&version).trim().parse()?;
-        workshop.write(&[NodeFile::plain("/kind/version", version.to_string())]).await?;
+        builder.write(&[NodeFile::plain("/kind/version", version.to_string())]).await?;
         if version.minor() < 24 {
             // These kubelets are given the cgroupfs driver, and the runtime must agree with them.
             let edit = "s/SystemdCgroup = true/SystemdCgroup = false/";
-            workshop.command(["sed", "-i", edit, base::CONTAINERD_CONFIG]).run().await?;
+            builder.command(["sed", "-i", edit, base::CONTAINERD_CONFIG]).run().await?;
         }
         Ok(version)
     }

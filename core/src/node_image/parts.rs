@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::workshop::Transfer;
-use crate::error::Context;
+use super::builder::Transfer;
+use crate::util::error::Context;
 use crate::{Error, Result};
 
 /// Where a published node image has each program that is not Debian's or Kubernetes'.

@@ -6,11 +6,11 @@
 use serde_json::Value;
 use ureq::http::header::{ACCEPT, AUTHORIZATION, WWW_AUTHENTICATE};
 
-use crate::download::Url;
-use crate::download::background;
-use crate::error::Context;
-use crate::image::Reference;
-use crate::{Engine, Error, Reporter, Result};
+use crate::engine::Engine;
+use crate::host::download::{Url, background};
+use crate::model::Reference;
+use crate::util::error::Context;
+use crate::{Error, Reporter, Result};
 
 const INDEX_TYPES: &str = "application/vnd.oci.image.index.v1+json, application/vnd.docker.distribution.manifest.list.v2+json";
 

@@ -7,11 +7,11 @@ use futures_util::future::try_join_all;
 use super::add_ons;
 use super::artifacts::{Artifacts, COMPONENTS};
 use super::base::CONTAINERD_CONFIG;
+use super::builder::Builder;
 use super::parts::Parts;
-use super::workshop::Workshop;
 use crate::engine::Command;
-use crate::image::Reference;
-use crate::{Error, KubernetesVersion, Result};
+use crate::model::{KubernetesVersion, Reference};
+use crate::{Error, Result};
 
 const FETCH_ATTEMPTS: u32 = 3;
 
@@ -27,24 +27,24 @@ enum Origin<'a> {
 
 /// Returns the names of all the images that are then present. With `parts`, none is fetched.
 pub(super) async fn run(
-    workshop: &Workshop<'_>,
+    builder: &Builder<'_>,
     version: &KubernetesVersion,
     architecture: &str,
     artifacts: &Artifacts,
     parts: Option<&Parts>,
 ) -> Result<Vec<String>> {
-    workshop.step(["start_containerd"]).limit(Duration::from_secs(300)).run().await?;
-    let mut needed = needed(workshop, version).await?;
+    builder.step(["start_containerd"]).limit(Duration::from_secs(300)).run().await?;
+    let mut needed = needed(builder, version).await?;
     if parts.is_none() {
         needed.extend(add_ons::IMAGES.map(String::from));
     }
     let list =
-        || lines(workshop.command(["ctr", "--namespace=k8s.io", "images", "list", "--quiet"]));
+        || lines(builder.command(["ctr", "--namespace=k8s.io", "images", "list", "--quiet"]));
 
     // A base that is a node image already has components, which must not pass for the new ones.
     let inherited = list().await?;
     let archives = artifacts.archives.iter().chain(parts.iter().flat_map(|parts| &parts.archives));
-    try_join_all(archives.map(|archive| workshop.import(archive))).await?;
+    try_join_all(archives.map(|archive| builder.import(archive))).await?;
     let mut present = list().await?;
     present.sort_by_key(|name| inherited.contains(name));
 
@@ -68,27 +68,27 @@ pub(super) async fn run(
 
     try_join_all(plan.iter().map(async |(image, origin)| match origin {
         Origin::Present => Ok(()),
-        Origin::Renamed(from) => workshop.step(["rename", from, image]).run().await.map(drop),
+        Origin::Renamed(from) => builder.step(["rename", from, image]).run().await.map(drop),
         Origin::Program => {
-            workshop.step(["pack", program(image), image, architecture]).run().await.map(drop)
+            builder.step(["pack", program(image), image, architecture]).run().await.map(drop)
         }
-        Origin::Registry => fetch(workshop, image, architecture).await,
+        Origin::Registry => fetch(builder, image, architecture).await,
     }))
     .await?;
     let irreplaceable = plan.iter().filter(|(image, origin)| {
         *origin == Origin::Program || COMPONENTS.contains(&program(image))
     });
     let pin = ["pin"].into_iter().chain(irreplaceable.map(|(image, _)| image.as_str()));
-    workshop.step(pin).run().await?;
+    builder.step(pin).run().await?;
     list().await
 }
 
 /// What kubeadm lists, but with the pause image that containerd will really use.
-async fn needed(workshop: &Workshop<'_>, version: &KubernetesVersion) -> Result<Vec<String>> {
+async fn needed(builder: &Builder<'_>, version: &KubernetesVersion) -> Result<Vec<String>> {
     let version = format!("--kubernetes-version={version}");
     let mut images =
-        lines(workshop.command(["kubeadm", "config", "images", "list", &version])).await?;
-    let config = workshop.command(["cat", CONTAINERD_CONFIG]).run().await?;
+        lines(builder.command(["kubeadm", "config", "images", "list", &version])).await?;
+    let config = builder.command(["cat", CONTAINERD_CONFIG]).run().await?;
     if let Some(pause) = pause_image(&String::from_utf8_lossy(&config)) {
         images.retain(|image| program(image) != "pause");
         images.push(pause);
@@ -133,8 +133,8 @@ fn origin<'a>(
     }
 }
 
-async fn fetch(workshop: &Workshop<'_>, image: &str, architecture: &str) -> Result<()> {
-    let own = &workshop.engine().info().await?.proxies;
+async fn fetch(builder: &Builder<'_>, image: &str, architecture: &str) -> Result<()> {
+    let own = &builder.engine().info().await?.proxies;
     let mut proxies = String::new();
     for (name, engines) in
         [("HTTP_PROXY", &own.http), ("HTTPS_PROXY", &own.https), ("NO_PROXY", &own.bypass)]
@@ -147,7 +147,7 @@ async fn fetch(workshop: &Workshop<'_>, image: &str, architecture: &str) -> Resu
     let platform = format!("linux/{architecture}");
     let mut attempt = 1;
     loop {
-        match workshop.step(["fetch", &platform, image]).input(proxies.as_str()).run().await {
+        match builder.step(["fetch", &platform, image]).input(proxies.as_str()).run().await {
             Ok(_) => return Ok(()),
             Err(error) if attempt == FETCH_ATTEMPTS => {
                 return Err(

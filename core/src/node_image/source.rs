@@ -9,9 +9,10 @@ use ring::digest::SHA256;
 
 use super::artifacts::Artifacts;
 use super::{BuildOptions, checkout};
-use crate::download::{Checksum, Url, background, parse_digest};
-use crate::error::Context;
-use crate::{Error, KubernetesVersion, Reporter, Result, Step};
+use crate::host::download::{Checksum, Url, background, parse_digest};
+use crate::model::KubernetesVersion;
+use crate::util::error::Context;
+use crate::{Error, Reporter, Result, Step};
 
 const RELEASES: &str = "https://dl.k8s.io";
 

@@ -8,17 +8,19 @@ use rekind_plugin_api::message::{
     Attachment, ContainerSpec, EngineInfo, Image, Port, Protocol, Volume,
 };
 
-use super::{API_PORT, Forecast, addresses, load_balancer, mounts, proxy};
-use crate::cluster::labels;
-use crate::config::{Config, HostPort, IpFamily, NodeConfig, PortMapping, Role, components};
-use crate::node::awaiting_delivery;
+use super::{Forecast, http_proxy, load_balancer, mounts};
+use crate::model::paths::components;
+use crate::model::{
+    API_PORT, Config, HostPort, IpFamily, NodeConfig, PortMapping, Role, addresses, labels,
+};
+use crate::plan::boot::awaiting_delivery;
 use crate::{Error, Reporter, Result};
 
 const STOCK_ENTRYPOINT: &str = "/usr/local/bin/entrypoint";
 const SNAPSHOTTER_VARIABLE: &str = "KIND_EXPERIMENTAL_CONTAINERD_SNAPSHOTTER";
 
 /// What is known before any container exists.
-pub(crate) struct Site<'a> {
+pub(crate) struct Host<'a> {
     pub engine: &'a EngineInfo,
     pub network: &'a str,
     pub subnets: &'a [IpNet],
@@ -30,7 +32,7 @@ pub(crate) struct Site<'a> {
 }
 
 pub(crate) fn load_balancer_image(config: &Config) -> Option<&str> {
-    let image = config.settings.load_balancer_image.as_deref().unwrap_or(crate::proxy::IMAGE);
+    let image = config.settings.load_balancer_image.as_deref().unwrap_or(crate::plan::envoy::IMAGE);
     let has_proxies = config.settings.cloud_provider || !config.settings.ports.is_empty();
     (has_proxies || config.load_balancer_name().is_some()).then_some(image)
 }
@@ -40,7 +42,7 @@ pub(crate) fn load_balancer_image(config: &Config) -> Option<&str> {
 /// `host_port` turns a container's mapping into the port to ask the engine for.
 pub(crate) fn specs(
     config: &Config,
-    site: &Site,
+    site: &Host,
     places: Vec<Attachment>,
     mut host_port: impl FnMut(&str, &PortMapping) -> Result<u16>,
     reporter: &Reporter,
@@ -86,13 +88,13 @@ pub(crate) fn specs(
     Ok(specs)
 }
 
-impl Site<'_> {
+impl Host<'_> {
     fn image(&self, name: &str) -> Result<&(String, Image)> {
         self.images.get(name).ok_or_else(|| Error::new(format!("image {name:?} was not ensured")))
     }
 }
 
-fn common(config: &Config, site: &Site, reporter: &Reporter) -> ContainerSpec {
+fn common(config: &Config, site: &Host, reporter: &Reporter) -> ContainerSpec {
     let mut spec = ContainerSpec { restart: true, ..ContainerSpec::default() };
     spec.labels.insert(labels::CLUSTER.into(), config.name.clone());
     spec.labels.insert(labels::FORMAT.into(), labels::CURRENT_FORMAT.into());
@@ -104,7 +106,7 @@ fn common(config: &Config, site: &Site, reporter: &Reporter) -> ContainerSpec {
         (labels::LOAD_BALANCER_IMAGE, settings.load_balancer_image.clone()),
     ];
     spec.labels.extend(notes.into_iter().filter_map(|(key, value)| Some((key.into(), value?))));
-    spec.env = proxy::variables(config, site, reporter);
+    spec.env = http_proxy::variables(config, site, reporter);
     if let Some(domains) = &config.networking.dns_search {
         spec.env.insert("KIND_DNS_SEARCH".into(), domains.join(" "));
     }
@@ -118,7 +120,7 @@ fn common(config: &Config, site: &Site, reporter: &Reporter) -> ContainerSpec {
     spec
 }
 
-fn node_spec(node: &NodeConfig, site: &Site, common: ContainerSpec) -> Result<ContainerSpec> {
+fn node_spec(node: &NodeConfig, site: &Host, common: ContainerSpec) -> Result<ContainerSpec> {
     let (image_name, image) = site.image(&node.image)?;
     let targets: Vec<_> = node.mounts.iter().map(|mount| components(&mount.target)).collect();
     // An engine refuses two mounts at one place, so the user's takes the place of ours.

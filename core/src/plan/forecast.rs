@@ -3,9 +3,8 @@
 use serde_json::Value;
 
 use super::{kubernetes_name, pki_directory};
-use crate::config::{Config, DEFAULT_IMAGE, NodeConfig, Role};
-use crate::describe::version_in_tag;
-use crate::kubeadm::{self, Documents};
+use crate::model::{Config, DEFAULT_IMAGE, NodeConfig, Role, version_in_tag};
+use crate::plan::kubeadm::{self, Documents};
 
 const ETCD_DIRECTORY: &str = "/var/lib/etcd";
 

@@ -1,13 +1,16 @@
 //! Envoy in front of several control planes. It is configured by files, and has no admin port.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
-use super::{API_PORT, Member};
-use crate::config::{Config, IpFamily};
-use crate::node::NodeFile;
+use super::BootedNode;
+use super::envoy::{extension, resources, watched};
+use crate::model::{API_PORT, Config, IpFamily, NodeFile};
+use crate::util::json::Json;
 
 const BOOTSTRAP: &str = "/etc/rekind/envoy.json";
-const BACKENDS: &str = "/etc/rekind/backends.json";
+pub(crate) const BACKENDS: &str = "/etc/rekind/backends.json";
 /// Takes an archive of the files. Envoy notices only a file that is moved into place.
 pub(crate) const UPDATE: &str = "mkdir -p /etc/rekind/new && cd /etc/rekind && tar -C new -x && \
     mv new/etc/rekind/backends.json new/etc/rekind/envoy.json .";
@@ -22,7 +25,11 @@ pub(super) fn command() -> Vec<String> {
     vec!["/bin/sh".into(), "-c".into(), script]
 }
 
-pub(super) fn files(config: &Config, members: &[Member], fixed_addresses: bool) -> Vec<NodeFile> {
+pub(super) fn files(
+    config: &Config,
+    members: &[BootedNode],
+    fixed_addresses: bool,
+) -> Vec<NodeFile> {
     if config.load_balancer_name().is_none() {
         return Vec::new();
     }
@@ -34,9 +41,9 @@ pub(super) fn files(config: &Config, members: &[Member], fixed_addresses: bool) 
 }
 
 /// The bootstrap file comes last, since Envoy starts as soon as it is there.
-pub(super) fn files_for(config: &Config, hosts: impl Iterator<Item = String>) -> Vec<NodeFile> {
+pub(crate) fn files_for(config: &Config, hosts: impl Iterator<Item = String>) -> Vec<NodeFile> {
     vec![
-        NodeFile::plain(BACKENDS, backends(config, hosts).to_string()),
+        NodeFile::plain(BACKENDS, backends(config, hosts)),
         NodeFile::plain(BOOTSTRAP, bootstrap(config).to_string()),
     ]
 }
@@ -45,30 +52,25 @@ fn bootstrap(config: &Config) -> Value {
     let wildcard = if config.networking.family == IpFamily::Ipv4 { "0.0.0.0" } else { "::" };
     json!({
         "node": { "cluster": config.name, "id": config.endpoint_name() },
-        "dynamic_resources": { "cds_config": { "path_config_source": { "path": BACKENDS } } },
+        "dynamic_resources": { "cds_config": watched("backends.json") },
         "static_resources": { "listeners": [{
             "name": "api",
             "address": { "socket_address": {
                 "address": wildcard, "port_value": API_PORT, "ipv4_compat": wildcard == "::",
             } },
-            "filter_chains": [{ "filters": [{
-                "name": "envoy.filters.network.tcp_proxy",
-                "typed_config": {
-                    "@type": "type.googleapis.com/envoy.extensions.filters.network.tcp_proxy.v3.TcpProxy",
-                    "stat_prefix": "api",
-                    "cluster": "control-planes",
-                    // A control plane that has just stopped costs a client no error.
-                    "max_connect_attempts": 5,
-                },
-            }] }],
+            "filter_chains": [{ "filters": [extension("filters.network.tcp_proxy.v3.TcpProxy", json!({
+                "stat_prefix": "api",
+                "cluster": "control-planes",
+                // A control plane that has just stopped costs a client no error.
+                "max_connect_attempts": 5,
+            }))] }],
         }] },
     })
 }
 
-fn backends(config: &Config, hosts: impl Iterator<Item = String>) -> Value {
+fn backends(config: &Config, hosts: impl Iterator<Item = String>) -> Vec<u8> {
     let endpoint = |host| json!({ "endpoint": { "address": { "socket_address": { "address": host, "port_value": API_PORT } } } });
-    json!({ "resources": [{
-        "@type": "type.googleapis.com/envoy.config.cluster.v3.Cluster",
+    let cluster = json!({
         "name": "control-planes",
         "type": "STRICT_DNS",
         "dns_lookup_family": if config.networking.family == IpFamily::Ipv6 { "AUTO" } else { "V4_PREFERRED" },
@@ -93,12 +95,16 @@ fn backends(config: &Config, hosts: impl Iterator<Item = String>) -> Value {
         "transport_socket_matches": [{
             "name": "health",
             "match": { "health": true },
-            "transport_socket": {
-                "name": "envoy.transport_sockets.tls",
-                "typed_config": {
-                    "@type": "type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext",
-                },
-            },
+            "transport_socket": extension("transport_sockets.tls.v3.UpstreamTlsContext", json!({})),
         }],
-    }] })
+    });
+    resources("envoy.config.cluster.v3.Cluster", [cluster])
+}
+
+/// The hosts that the text of [`BACKENDS`] names.
+pub(crate) fn hosts_in(backends: &str) -> BTreeSet<String> {
+    let backends: Value = serde_json::from_str(backends).unwrap_or_default();
+    let group = &backends["resources"][0]["load_assignment"]["endpoints"][0];
+    let sockets = group["lb_endpoints"].items().iter().map(|it| &it["endpoint"]["address"]);
+    sockets.map(|it| it["socket_address"]["address"].text().into()).collect()
 }

@@ -2,11 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::API_PORT;
-use crate::config::Config;
-use crate::error::Context;
-use crate::node::Survey;
-use crate::{Error, Result, yaml};
+use crate::model::{API_PORT, Config, Survey};
+use crate::util::error::Context;
+use crate::util::yaml;
+use crate::{Error, Result};
 
 /// Comments by which an image's CNI manifest asks to be filled in.
 const WANTS_SUBNET: &str = "would you kindly template this file";

@@ -3,37 +3,36 @@
 //! There are two stages. [`containers`] needs facts about the engine. [`Plan`], which is all that
 //! goes inside the containers, needs what the nodes report once they have booted.
 
-pub(crate) mod addresses;
+pub(crate) mod boot;
+pub(crate) mod containerd;
 pub(crate) mod containers;
+pub(crate) mod envoy;
 mod forecast;
+pub(crate) mod http_proxy;
+pub(crate) mod kubeadm;
 pub(crate) mod load_balancer;
-mod lone;
 mod manifests;
 pub(crate) mod mounts;
 mod node;
+pub(crate) mod peers;
 mod pod_network;
-pub(crate) mod proxy;
 mod registration;
+pub(crate) mod registry;
+mod single_control_plane;
 mod tuning;
-mod wiring;
 
+pub(crate) use self::forecast::Forecast;
+pub(crate) use self::node::{BringUpEnv, NodePlan, api_redirection, pki_directory};
+pub(crate) use self::registration::{NO_LOAD_BALANCERS, is_control_plane_taint, kubernetes_name};
+pub(crate) use self::single_control_plane::SingleControlPlaneFlags;
 use std::net::IpAddr;
 
 use serde_json::Value;
 
-pub(crate) use self::forecast::Forecast;
-pub(crate) use self::lone::LoneFlags;
-pub(crate) use self::node::{NodePlan, api_redirection, pki_directory};
-pub(crate) use self::pod_network::SUBNETS;
-pub(crate) use self::registration::{kubernetes_name, opening_to_pods};
-pub(crate) use self::wiring::Wiring;
-use crate::config::{Config, IpFamily, NodeConfig, Role};
-use crate::kubeadm::{self, Documents, NodeFacts};
-use crate::node::{NodeFile, Survey};
+use self::kubeadm::{Documents, NodeFacts};
+use crate::model::{Config, IpFamily, NodeConfig, NodeFile, Role, Survey};
 use crate::{Error, Result};
 
-/// The port of the API, on the nodes' network.
-pub(crate) const API_PORT: u16 = 6443;
 /// What control planes have in common, below the directory of certificates.
 pub(crate) const SHARED_KEYS: [&str; 8] = [
     "ca.crt",
@@ -49,7 +48,7 @@ pub(crate) const SHARED_KEYS: [&str; 8] = [
 pub(crate) const SERVING_CERTIFICATE: [&str; 2] =
     ["/var/lib/kubelet/pki/kubelet.crt", "/var/lib/kubelet/pki/kubelet.key"];
 /// How the files start that hold the user's CA certificates.
-pub(crate) const AUTHORITIES: &str = "/usr/local/share/ca-certificates/rekind";
+pub(crate) const CA_CERTIFICATES: &str = "/usr/local/share/ca-certificates/rekind";
 
 /// What is known once the containers run.
 pub(crate) struct Facts<'a> {
@@ -77,8 +76,8 @@ pub(crate) struct Plan {
     pub load_balancer_files: Vec<NodeFile>,
 }
 
-/// A node, with what is known about it.
-struct Member<'a> {
+/// A node that has booted, and so can be planned.
+struct BootedNode<'a> {
     config: &'a NodeConfig,
     survey: &'a Survey,
     /// Those of its addresses that are of the cluster's families.
@@ -90,9 +89,9 @@ impl Plan {
     pub(crate) fn new(config: &Config, facts: &Facts) -> Result<Self> {
         let mut members = Vec::new();
         for (node, survey) in config.nodes.iter().zip(facts.surveys) {
-            members.push(Member::new(config, node, survey, facts)?);
+            members.push(BootedNode::new(config, node, survey, facts)?);
         }
-        let first = members.iter().position(Member::is_control_plane);
+        let first = members.iter().position(BootedNode::is_control_plane);
         let first = members.remove(first.ok_or_else(|| Error::new("there is no control plane"))?);
         // The first control plane's patches configure the cluster, whatever the others' say.
         for member in &mut members {
@@ -105,7 +104,7 @@ impl Plan {
 
         let network = pod_network::PodNetwork::new(config, &members, facts)?;
         let plan = |index| NodePlan::new(config, &members, index, &network);
-        let Member { documents, survey, .. } = &members[0];
+        let BootedNode { documents, survey, .. } = &members[0];
         let plan = Self {
             first: plan(0)?,
             others: (1..members.len()).map(plan).collect::<Result<_>>()?,
@@ -146,7 +145,7 @@ impl Plan {
     }
 }
 
-impl<'a> Member<'a> {
+impl<'a> BootedNode<'a> {
     fn new(
         config: &Config,
         node: &'a NodeConfig,
@@ -193,7 +192,7 @@ pub(crate) fn documents(
     Ok(documents)
 }
 
-fn of_family(family: IpFamily, addresses: &[IpAddr]) -> Vec<IpAddr> {
+pub(crate) fn of_family(family: IpFamily, addresses: &[IpAddr]) -> Vec<IpAddr> {
     let wanted = |address: &IpAddr| match family {
         IpFamily::Ipv4 => address.is_ipv4(),
         IpFamily::Ipv6 => address.is_ipv6(),

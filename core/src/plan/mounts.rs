@@ -8,10 +8,10 @@ use std::collections::BTreeMap;
 use rekind_plugin_api::message::{ContainerSpec, Mount};
 
 use super::forecast::Forecast;
-use super::pod_network::CNI_CONFIG;
-use super::{AUTHORITIES, SERVING_CERTIFICATE, SHARED_KEYS};
-use crate::config::{Config, NodeConfig, components};
-use crate::node::{HOST_FILES, KUBEADM_CONF, boot_files, keeper_files};
+use super::{CA_CERTIFICATES, SERVING_CERTIFICATE, SHARED_KEYS};
+use crate::model::paths::{CNI_CONFIG, HOST_FILES, KUBEADM_CONF, clean, components, covers};
+use crate::model::{Config, NodeConfig};
+use crate::plan::boot::{boot_files, keeper_files};
 use crate::{Error, Result};
 
 /// No two nodes can share one of these.
@@ -53,15 +53,6 @@ const GENERATED: [(&str, &str); 6] = [
     ("/var/lib/kubelet/config.yaml", "put its settings in a patch of kind KubeletConfiguration"),
     ("/var/lib/kubelet/kubeadm-flags.env", "put its flags in a patch of kubeletExtraArgs"),
 ];
-
-/// Whether `path` is `directory` or lies below it.
-pub(crate) fn covers(directory: &str, path: &str) -> bool {
-    components(path).starts_with(&components(directory))
-}
-
-pub(crate) fn clean(path: &str) -> String {
-    format!("/{}", components(path).join("/"))
-}
 
 /// The mount that a path of a node is on.
 pub(crate) fn holding<'a>(node: &'a NodeConfig, path: &str) -> Option<&'a Mount> {
@@ -146,7 +137,7 @@ fn written(config: &Config, forecast: &Forecast) -> Vec<String> {
     if !config.settings.ca_certificates.is_empty() {
         paths.push("/etc/ssl/certs/ca-certificates.crt".into());
         let count = config.settings.ca_certificates.len();
-        paths.extend((0..count).map(|index| format!("{AUTHORITIES}-{index}.crt")));
+        paths.extend((0..count).map(|index| format!("{CA_CERTIFICATES}-{index}.crt")));
     }
     if config.settings.user_namespaces {
         paths.extend(["/etc/passwd", "/usr/local/bin/getsubids"].map(String::from));

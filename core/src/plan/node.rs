@@ -11,15 +11,19 @@ use serde_json::{Value, json};
 
 use super::pod_network::PodNetwork;
 use super::registration::Registration;
-use super::{API_PORT, Member, kubernetes_name, tuning};
-use crate::config::{Config, Role};
-use crate::json::{Json, child};
-use crate::kubeadm::{Documents, args};
-use crate::node::{KUBEADM_CONF, NodeFile, RECORD, Settings};
-use crate::readiness::Boot;
-use crate::{Result, yaml};
+use super::{BootedNode, kubernetes_name, tuning};
+use crate::Result;
+use crate::model::paths::KUBEADM_CONF;
+use crate::model::stored::Record;
+use crate::model::{API_PORT, Boot, Config, NodeFile, Role};
+use crate::plan::kubeadm::{Documents, args};
+use crate::util::json::{Json, child};
+use crate::util::yaml;
 
 const ETCD_PEER_PORT: u16 = 2380;
+
+/// The environment of `node/scripts/bring-up`.
+pub(crate) type BringUpEnv = BTreeMap<&'static str, String>;
 
 pub(crate) struct NodePlan {
     pub container: String,
@@ -28,8 +32,7 @@ pub(crate) struct NodePlan {
     pub role: Role,
     booted: Timestamp,
     pub files: Vec<NodeFile>,
-    /// The environment of `scripts/bring-up`.
-    pub settings: Settings,
+    pub settings: BringUpEnv,
     /// Where it finds the API while it starts: a control plane's own, or the cluster's.
     pub api: (String, u16),
     /// Its Node object.
@@ -40,7 +43,7 @@ impl NodePlan {
     /// `members` starts with the first control plane.
     pub(super) fn new(
         config: &Config,
-        members: &[Member],
+        members: &[BootedNode],
         index: usize,
         network: &PodNetwork,
     ) -> Result<Self> {
@@ -62,7 +65,7 @@ impl NodePlan {
             "/kind/rekind/bring-up.conf",
             bring_up_config(config, members, member, &init)?,
         ));
-        files.push(NodeFile::secret(RECORD, json!(config.to_record()).to_string()));
+        files.push(Record::of(config).to_file());
 
         let api = match member.config.role {
             Role::ControlPlane => local_api(member, &init),
@@ -94,7 +97,7 @@ impl NodePlan {
 }
 
 /// The node's InitConfiguration. For a node that kind would join, it says what Join's does.
-fn init_document(member: &Member, index: usize) -> Value {
+fn init_document(member: &BootedNode, index: usize) -> Value {
     let mut document =
         if index == 0 { member.documents.init.clone() } else { as_init(&member.documents) };
     // kubeadm gives the kubelet its certificate under this name, whatever the kubelet calls itself.
@@ -122,8 +125,8 @@ fn as_init(Documents { init, join, .. }: &Documents) -> Value {
 
 fn bring_up_config(
     config: &Config,
-    members: &[Member],
-    member: &Member,
+    members: &[BootedNode],
+    member: &BootedNode,
     init: &Value,
 ) -> Result<String> {
     let Documents { api, cluster, kubelet, .. } = &member.documents;
@@ -150,7 +153,7 @@ fn bring_up_config(
     Ok(documents.into_iter().collect::<Result<Vec<_>>>()?.join("---\n"))
 }
 
-fn etcd_peer((index, member): (usize, &Member)) -> Option<String> {
+fn etcd_peer((index, member): (usize, &BootedNode)) -> Option<String> {
     let init = init_document(member, index);
     let name = init["nodeRegistration"]["name"].as_str().unwrap_or(&member.config.name);
     let address: IpAddr = local_api(member, &init).0.parse().ok()?;
@@ -159,7 +162,7 @@ fn etcd_peer((index, member): (usize, &Member)) -> Option<String> {
         .then(|| format!("{name}=https://{}", SocketAddr::new(address, ETCD_PEER_PORT)))
 }
 
-fn local_api(member: &Member, init: &Value) -> (String, u16) {
+fn local_api(member: &BootedNode, init: &Value) -> (String, u16) {
     let endpoint = &init["localAPIEndpoint"];
     (
         endpoint["advertiseAddress"].as_str().unwrap_or(&member.config.name).into(),
@@ -168,7 +171,7 @@ fn local_api(member: &Member, init: &Value) -> (String, u16) {
 }
 
 /// Where, as `address/port`, the components that start last listen once they accept their flags.
-fn component_addresses(member: &Member, init: &Value, skipped: &Skipped) -> Vec<String> {
+fn component_addresses(member: &BootedNode, init: &Value, skipped: &Skipped) -> Vec<String> {
     let Documents { cluster, kubelet, .. } = &member.documents;
     let listener = |address: Option<&str>, port: &str| {
         let address = address.filter(|address| !matches!(*address, "" | "0.0.0.0" | "::"));

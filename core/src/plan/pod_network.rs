@@ -5,19 +5,15 @@ use std::net::{IpAddr, SocketAddr};
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
-use super::{API_PORT, Facts, Member, of_family};
-use crate::config::{Config, ProxyMode};
-use crate::error::Context;
-use crate::json::Json;
-use crate::kubeadm::args;
-use crate::node::{CNI_TEMPLATE, NodeFile};
+use super::{BootedNode, Facts, of_family};
+use crate::model::paths::{CNI_CONFIG, HOSTS, ROUTES, SUBNETS};
+use crate::model::{API_PORT, Config, NodeFile, ProxyMode};
+use crate::plan::boot::CNI_TEMPLATE;
+use crate::plan::kubeadm::args;
+use crate::util::error::Context;
+use crate::util::json::Json;
 use crate::{Error, Result};
 
-/// kindnetd's own file, so that on a stock image it takes over without a second network.
-pub(super) const CNI_CONFIG: &str = "/etc/cni/net.d/10-kindnet.conflist";
-pub(super) const HOSTS: &str = "/kind/rekind/hosts";
-pub(super) const ROUTES: &str = "/kind/rekind/routes";
-pub(crate) const SUBNETS: &str = "/kind/rekind/subnets";
 /// The controller manager divides a pod subnet into no more than this.
 const MAX_NODE_SUBNETS: usize = 1 << 16;
 
@@ -33,7 +29,7 @@ pub(super) struct PodNetwork {
 }
 
 impl PodNetwork {
-    pub(super) fn new(config: &Config, members: &[Member], facts: &Facts) -> Result<Self> {
+    pub(super) fn new(config: &Config, members: &[BootedNode], facts: &Facts) -> Result<Self> {
         let cluster = &members[0].documents.cluster;
         let pod_subnets = subnets_at(cluster, "podSubnet")?;
         let service_subnets = subnets_at(cluster, "serviceSubnet")?;
@@ -50,9 +46,8 @@ impl PodNetwork {
         }
         // The API takes a node's subnets only once, so it gets those of every family or none.
         node_subnets.iter_mut().filter(|own| own.len() < pod_subnets.len()).for_each(Vec::clear);
-        let has_iptables = config.networking.proxy_mode == ProxyMode::Iptables;
         Ok(Self {
-            early_api: early_api(&members[0], &service_subnets).filter(|_| has_iptables),
+            early_api: early_api(config, &members[0], &service_subnets),
             node_subnets,
             pod_subnets,
             service_subnets,
@@ -66,7 +61,7 @@ impl PodNetwork {
     }
 
     /// What `scripts/network` and containerd read on the member at `index`.
-    pub(super) fn files(&self, members: &[Member], index: usize) -> Result<Vec<NodeFile>> {
+    pub(super) fn files(&self, members: &[BootedNode], index: usize) -> Result<Vec<NodeFile>> {
         let mut files =
             Vec::from_iter(self.hosts.clone().map(|hosts| NodeFile::plain(HOSTS, hosts)));
         if !self.default_cni || self.subnets_of(index).is_empty() {
@@ -92,13 +87,23 @@ impl PodNetwork {
     }
 }
 
-/// The API's Service has the first address after that of the first subnet.
-fn early_api(first: &Member, services: &[IpNet]) -> Option<String> {
-    let subnet = services.first()?;
-    let service = subnet.hosts().find(|address| *address != subnet.network())?;
-    let server = first.addresses.iter().find(|address| address.is_ipv4() == service.is_ipv4())?;
+fn early_api(config: &Config, first: &BootedNode, services: &[IpNet]) -> Option<String> {
+    let subnet = *services.first()?;
+    let server = first.addresses.iter().find(|it| it.is_ipv4() == subnet.addr().is_ipv4())?;
     let port = first.documents.init["localAPIEndpoint"]["bindPort"].port().unwrap_or(API_PORT);
-    Some(format!("api {service} {}\n", SocketAddr::new(*server, port)))
+    early_api_line(config, subnet, SocketAddr::new(*server, port))
+}
+
+/// The API's Service has the first address after that of the first subnet.
+pub(super) fn early_api_line(
+    config: &Config,
+    services: IpNet,
+    server: SocketAddr,
+) -> Option<String> {
+    let service = services.hosts().find(|address| *address != services.network())?;
+    let has_iptables = config.networking.proxy_mode == ProxyMode::Iptables;
+    (has_iptables && service.is_ipv4() == server.is_ipv4())
+        .then(|| format!("api {service} {server}\n"))
 }
 
 fn controller_flag<'a>(cluster: &'a Value, name: &str) -> Option<&'a str> {
@@ -138,7 +143,7 @@ fn too_small(subnet: &IpNet, room: usize, nodes: usize) -> Error {
 }
 
 /// With these in `/etc/hosts`, nodes find each other whether or not the engine serves DNS.
-fn hosts(config: &Config, members: &[Member], facts: &Facts) -> String {
+fn hosts(config: &Config, members: &[BootedNode], facts: &Facts) -> String {
     let load_balancer = of_family(config.networking.family, facts.load_balancer_addresses);
     let nodes = members.iter().map(|member| (member.config.name.clone(), member.addresses.clone()));
     host_lines(nodes.chain(config.load_balancer_name().map(|name| (name, load_balancer))))

@@ -6,17 +6,18 @@
 use ipnet::IpNet;
 use serde_json::{Map, Value, json};
 
-use super::Member;
-use crate::config::NodeConfig;
-use crate::json::Json;
-use crate::kubeadm::{self, args};
+use super::BootedNode;
+use crate::model::NodeConfig;
+use crate::plan::kubeadm::{self, args};
+use crate::util::json::Json;
 
 const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 const MASTER: &str = "node-role.kubernetes.io/master";
-const NO_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+pub(crate) const NO_LOAD_BALANCERS: &str =
+    "node.kubernetes.io/exclude-from-external-load-balancers";
 
 pub(super) struct Registration<'a> {
-    pub member: &'a Member<'a>,
+    pub member: &'a BootedNode<'a>,
     /// kubeadm's `nodeRegistration`.
     pub options: &'a Value,
     pub pod_subnets: &'a [IpNet],
@@ -35,20 +36,9 @@ pub(crate) fn kubernetes_name(options: &Value, node: &NodeConfig) -> String {
     patched.unwrap_or(&node.name).trim().to_lowercase()
 }
 
-/// The patch that lets workloads onto a Node, if it is kept for the control plane.
-pub(crate) fn opening_to_pods(node: &Value) -> Option<Value> {
-    let all = node["spec"]["taints"].items();
-    let taints: Vec<_> = all.iter().filter(|taint| !dedicates(taint)).collect();
-    let metadata = json!({
-        "resourceVersion": node["metadata"]["resourceVersion"],
-        "labels": { NO_LOAD_BALANCERS: null },
-    });
-    (taints.len() < all.len())
-        .then(|| json!({ "metadata": metadata, "spec": { "taints": taints } }))
-}
-
-fn dedicates(taint: &Value) -> bool {
-    taint["key"] == CONTROL_PLANE || taint["key"] == MASTER
+/// Whether a taint keeps workloads off a control plane.
+pub(crate) fn is_control_plane_taint(key: &str) -> bool {
+    key == CONTROL_PLANE || key == MASTER
 }
 
 impl Registration<'_> {
@@ -118,7 +108,7 @@ impl Registration<'_> {
                 (None, 24) => vec![no_schedule(MASTER), no_schedule(CONTROL_PLANE)],
                 (None, _) => vec![no_schedule(CONTROL_PLANE)],
             };
-        taints.retain(|taint| !self.alone || !dedicates(taint));
+        taints.retain(|taint| !self.alone || !is_control_plane_taint(taint["key"].text()));
 
         let configured = self.member.documents.kubelet["registerWithTaints"].as_array();
         match self.flag("register-with-taints") {

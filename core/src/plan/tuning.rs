@@ -3,11 +3,10 @@
 
 use serde_json::{Value, json};
 
-use super::LoneFlags;
-use crate::config::{Config, Resources};
-use crate::json::child;
-use crate::kubeadm::{Api, Documents, args};
-use crate::node::Survey;
+use super::SingleControlPlaneFlags;
+use crate::model::{Config, Resources, Survey};
+use crate::plan::kubeadm::{ApiVersion, Documents, args};
+use crate::util::json::child;
 
 const KIND_TOKEN: &str = "abcdef.0123456789abcdef";
 
@@ -83,10 +82,10 @@ pub(super) fn tune(documents: &mut Documents, config: &Config, token: &str) {
     flag("controllerManager", "kube-api-qps", "200");
     flag("controllerManager", "kube-api-burst", "400");
     if config.load_balancer_name().is_none() {
-        LoneFlags::beside(&documents.cluster).add_to(&mut documents.cluster, api);
+        SingleControlPlaneFlags::beside(&documents.cluster).add_to(&mut documents.cluster, api);
     }
     // No earlier format can set a component's environment.
-    if api == Api::V1beta4 {
+    if api == ApiVersion::V1beta4 {
         collect_garbage_sooner(child(&mut documents.cluster, "apiServer"));
     }
 
@@ -112,19 +111,19 @@ fn collect_garbage_sooner(server: &mut Value) {
 }
 
 /// Has kubeadm make ECDSA keys, in microseconds, unless a patch names an algorithm.
-pub(super) fn quick_keys(cluster: &mut Value, api: Api) {
+pub(super) fn quick_keys(cluster: &mut Value, api: ApiVersion) {
     if !cluster["encryptionAlgorithm"].is_null()
         || !cluster["featureGates"]["PublicKeysECDSA"].is_null()
     {
         return;
     }
     match api {
-        Api::V1beta4 => set(cluster, "encryptionAlgorithm", json!("ECDSA-P256")),
+        ApiVersion::V1beta4 => set(cluster, "encryptionAlgorithm", json!("ECDSA-P256")),
         _ => set(child(cluster, "featureGates"), "PublicKeysECDSA", json!(true)),
     }
 }
 
-fn set_flag(cluster: &mut Value, api: Api, component: &str, name: &str, value: &str) {
+fn set_flag(cluster: &mut Value, api: ApiVersion, component: &str, name: &str, value: &str) {
     args::set_default(child(cluster, component), api, "extraArgs", name, value);
 }
 

@@ -1,11 +1,11 @@
 use clap::Args;
-use rekind_core::config::{Config, Overrides};
-use rekind_core::{CreateOptions, Engine, Error, Result, Snapshot};
-use tracing::Instrument;
+use rekind_core::Result;
+use rekind_core::config::Overrides;
+use rekind_core::host::Snapshot;
+use rekind_core::ops::{self, CreateOptions};
 
 use crate::app::App;
 use crate::args::{AutostartFlag, ConfigFlags, KubeconfigFlag, WaitFlag, flag_or_variable};
-use crate::background::ensure_cloud_provider;
 
 #[derive(Args)]
 pub(crate) struct CreateCluster {
@@ -93,32 +93,19 @@ impl MakingFlags {
 impl CreateCluster {
     pub(super) async fn run(self, app: &App) -> Result<()> {
         let config = app.interrupt.cancels(self.config.load_with(app, self.overrides())).await?;
-        let snapshot = self.snapshot(&config)?;
+        let snapshot = config.snapshot().map(Snapshot::open).transpose()?;
         let name = snapshot.as_ref().map_or(config.name(), Snapshot::cluster);
-        let options = self.making.options()?;
-        let autostart = self.autostart.prepare(name)?;
-        let choose =
-            choose_engine(app, name, &options).instrument(tracing::info_span!("choose engine"));
-        let mut engine = app.interrupt.cancels(choose).await?;
-
-        app.terminal.say(format_args!("Creating cluster {name:?} ..."));
+        let mut options = self.making.options()?;
+        options.autostart = self.autostart.autostart;
+        let (providers, interrupted) = (&app.providers, app.interrupt.received());
         let readiness = match &snapshot {
-            None => engine.create_cluster(&config, &options, app.interrupt.received()).await?,
+            None => ops::create_cluster(providers, &config, &options, interrupted).await?,
             Some(snapshot) => {
-                if engine.name() != snapshot.provider() && !app.providers.is_chosen() {
-                    engine = app.providers.engine_named(snapshot.provider()).await?;
-                }
-                engine.restore_cluster(snapshot, &options, app.interrupt.received()).await?
+                let asked =
+                    Some(config.name()).filter(|it| *it != "kind" || self.config.has_name());
+                ops::restore_cluster(providers, snapshot, asked, &options, interrupted).await?
             }
         };
-        if (snapshot.is_some() || config.has_cloud_provider())
-            && let Some(cluster) = engine.cluster(name).await?
-        {
-            ensure_cloud_provider(app, &cluster).await?;
-        }
-        if let Some(autostart) = autostart {
-            autostart.install(app, engine.name())?;
-        }
         self.making.wait.until(app, readiness).await?;
         if let Some(port) = config.registry_port() {
             app.terminal
@@ -148,40 +135,6 @@ impl CreateCluster {
         overrides.subnet.clone_from(&self.subnet);
         overrides.from_snapshot.clone_from(&self.from_snapshot);
         overrides
-    }
-
-    fn snapshot(&self, config: &Config) -> Result<Option<Snapshot>> {
-        let Some(snapshot) = config.snapshot().map(Snapshot::open).transpose()? else {
-            return Ok(None);
-        };
-        let (asked, own) = (config.name(), snapshot.cluster());
-        if asked != own && (asked != "kind" || self.config.has_name()) {
-            return Err(Error::new(format!(
-                "the snapshot is of cluster {own:?}, and cannot become {asked:?}"
-            ))
-            .with_hint(format!(
-                "give --name {own}: its certificates and its nodes have that name"
-            )));
-        }
-        Ok(Some(snapshot))
-    }
-}
-
-/// A namesake on another engine counts too, since the two would share their kubeconfig entries.
-async fn choose_engine(app: &App, name: &str, options: &CreateOptions) -> Result<Engine> {
-    let program = app.program.name();
-    app.providers.settle(name).await?;
-    match tokio::try_join!(
-        app.providers.engine(),
-        app.providers.cluster_in(name, Some(&options.kubeconfigs))
-    )? {
-        (engine, None) => Ok(engine),
-        (_, Some(cluster)) => {
-            let holder = cluster.engine().name();
-            Err(Error::new(format!("node(s) already exist for a cluster with the name {name:?}")).with_hint(format!(
-                "it is on {holder}: choose another --name, or run `{program} delete cluster --name {name}`"
-            )))
-        }
     }
 }
 

@@ -2,7 +2,8 @@ mod cluster;
 mod node;
 
 use clap::Subcommand;
-use rekind_core::{Forward, Result};
+use rekind_core::model::PortForward;
+use rekind_core::{Result, ops};
 
 use crate::app::App;
 use crate::args::NameFlag;
@@ -54,10 +55,11 @@ impl Create {
 }
 
 async fn ports(app: &App, name: &str, mappings: &[String], node: Option<String>) -> Result<()> {
-    let forwards = mappings.iter().map(|text| text.parse()).collect::<Result<Vec<Forward>>>()?;
+    let forwards =
+        mappings.iter().map(|text| text.parse()).collect::<Result<Vec<PortForward>>>()?;
     let cluster = app.named(name).await?;
     for forward in forwards {
-        cluster.create_port(&forward, node.as_deref()).await?;
+        ops::create_port(&cluster, &forward, node.as_deref()).await?;
         app.terminal.say(format_args!("Published {forward}"));
     }
     Ok(())
@@ -65,7 +67,7 @@ async fn ports(app: &App, name: &str, mappings: &[String], node: Option<String>)
 
 async fn snapshot(app: &App, name: &str, snapshot: Option<String>) -> Result<()> {
     let snapshot = snapshot.as_deref().unwrap_or(name);
-    let path = app.named(name).await?.create_snapshot(snapshot).await?;
+    let path = ops::create_snapshot(&app.named(name).await?, snapshot).await?;
     app.terminal.say(format_args!("Saved snapshot {snapshot:?} in {}", path.display()));
     Ok(())
 }

@@ -1,6 +1,7 @@
 use clap::{Args, ValueEnum};
 use rekind_core::config::Overrides;
-use rekind_core::{NodeRole, Result};
+use rekind_core::model::NodeRole;
+use rekind_core::{Result, ops};
 
 use super::cluster::MakingFlags;
 use crate::app::App;
@@ -46,7 +47,8 @@ impl CreateNode {
         for _ in 0..self.count {
             app.terminal.say(format_args!("Adding a node to cluster {:?} ...", cluster.name()));
             let (name, readiness) =
-                cluster.create_node(role, &overrides, &options, app.interrupt.received()).await?;
+                ops::create_node(&cluster, role, &overrides, &options, app.interrupt.received())
+                    .await?;
             app.terminal.say(format_args!("Added node {name:?}"));
             self.making.wait.until(app, readiness).await?;
         }

@@ -8,7 +8,7 @@ use crate::cloud::http;
 use crate::cloud::kinds::{GRPC_ROUTE, SERVICE};
 use crate::cloud::pass::Fault;
 use crate::cloud::world::{Object, World};
-use crate::json::Json;
+use crate::util::json::Json;
 
 pub(super) struct Action<'a> {
     rule: &'a Value,

@@ -10,7 +10,7 @@ use crate::cloud::http::{self, ANY};
 use crate::cloud::kinds::{GATEWAY_GROUP, GRPC_ROUTE, HTTP_ROUTE, NAMESPACE, SECRET};
 use crate::cloud::pass::{Conditions, Fault};
 use crate::cloud::world::{Object, World};
-use crate::json::Json;
+use crate::util::json::Json;
 
 const CONFLICT: &str = "ProtocolConflict";
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use crate::cloud::http::{self, Path, Rank};
-use crate::json::Json;
+use crate::util::json::Json;
 
 const PATTERN: &str = "RegularExpression";
 

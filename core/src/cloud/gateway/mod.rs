@@ -17,7 +17,7 @@ use super::http;
 use super::kinds::{GATEWAY, GATEWAY_CLASS};
 use super::pass::{Conditions, Fault, Pass, Write};
 use super::world::{Object, World};
-use crate::json::Json;
+use crate::util::json::Json;
 
 pub(super) const PURPOSE: &str = "gateway";
 /// Both names are cloud-provider-kind's, so that manifests for it work.

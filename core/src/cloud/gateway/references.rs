@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::cloud::kinds::{GATEWAY_GROUP, Kind, REFERENCE_GRANT};
 use crate::cloud::pass::Fault;
 use crate::cloud::world::{Object, World};
-use crate::json::Json;
+use crate::util::json::Json;
 
 /// The namespace and name of what `from` refers to. `wrong_kind` is the reason if that is no `kind`.
 pub(super) fn resolve<'a>(

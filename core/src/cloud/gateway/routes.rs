@@ -10,7 +10,7 @@ use crate::cloud::http::Rule;
 use crate::cloud::kinds::{GATEWAY, GATEWAY_GROUP, GRPC_ROUTE, HTTP_ROUTE};
 use crate::cloud::pass::{Conditions, Fault, Pass};
 use crate::cloud::world::{Object, World};
-use crate::json::Json;
+use crate::util::json::Json;
 
 /// A route's rules in Envoy's terms.
 #[derive(Default)]

@@ -1,11 +1,11 @@
 //! What valid configs mean.
 
 use super::*;
-use crate::yaml;
+use crate::util::yaml;
 
 #[test]
 fn no_file_is_the_defaults() {
-    let config = Config::load(None, &Overrides::default(), &Reporter::default()).unwrap();
+    let config = crate::config::load(None, &Overrides::default(), &Reporter::default()).unwrap();
     let expected = json!({
         "kind": "Cluster",
         "apiVersion": "kind.x-k8s.io/v1alpha4",

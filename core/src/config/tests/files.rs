@@ -11,7 +11,7 @@ fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
 }
 
 fn load(path: impl AsRef<Path>) -> Result<Config> {
-    Config::load(Some(path.as_ref()), &Overrides::default(), &Reporter::default())
+    crate::config::load(Some(path.as_ref()), &Overrides::default(), &Reporter::default())
 }
 
 #[test]

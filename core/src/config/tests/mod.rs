@@ -64,7 +64,7 @@ nodes:
 "#;
 
 fn parse_with(bytes: impl AsRef<[u8]>, overrides: &Overrides) -> Result<Config> {
-    Config::parse(bytes.as_ref(), "c.yaml", overrides, &Reporter::default())
+    crate::config::parse(bytes.as_ref(), "c.yaml", overrides, &Reporter::default())
 }
 
 fn parse(bytes: impl AsRef<[u8]>) -> Result<Config> {
@@ -86,7 +86,7 @@ fn refusal(body: &str) -> String {
 fn events(body: &str) -> Vec<Event> {
     let (reporter, events) = Reporter::recording();
     let text = format!("{HEADER}{body}");
-    Config::parse(text.as_bytes(), "c.yaml", &Overrides::default(), &reporter).unwrap();
+    crate::config::parse(text.as_bytes(), "c.yaml", &Overrides::default(), &reporter).unwrap();
     events()
 }
 

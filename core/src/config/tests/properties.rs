@@ -2,7 +2,7 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
 use super::*;
-use crate::yaml;
+use crate::util::yaml;
 
 /// The JSON pointer of every value below the top.
 fn pointers(value: &Value, at: &str) -> Vec<String> {

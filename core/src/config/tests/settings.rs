@@ -98,13 +98,14 @@ fn a_record_gives_back_the_config_with_nodes_that_came_and_went() {
     let mut config = parse(format!("{EVERYTHING}{settings}")).unwrap();
     config.nodes.remove(0);
     let taken = |name: &str| config.nodes.iter().any(|node| node.name == name);
-    let added = config.another_node(Role::Worker, &Overrides::default(), taken).unwrap();
+    let added =
+        crate::config::added_node(&config, Role::Worker, &Overrides::default(), taken).unwrap();
     assert_eq!(
         (&*added.name, added.resources.memory_bytes),
         ("harbour.test-worker", Some(1 << 30))
     );
     config.nodes.push(added);
-    let stored = json!(config.to_record()).to_string();
-    assert_eq!(Record::parse(stored.as_bytes()).unwrap().into_config().unwrap(), config);
-    assert!(Record::parse(stored.replace(r#""format":1"#, r#""format":2"#).as_bytes()).is_err());
+    let stored = json!(Record::of(&config)).to_string();
+    assert_eq!(crate::config::from_record(Record::parse(&stored).unwrap()).unwrap(), config);
+    assert!(Record::parse(&stored.replace(r#""format":1"#, r#""format":2"#)).is_err());
 }

@@ -6,10 +6,11 @@ mod session;
 
 use rekind_plugin_api::message::{EngineInfo, Location};
 
-pub(crate) use self::network::shadowed_route;
-pub(crate) use self::session::delegation_remedy;
 use super::{Finding, Machine, Stage};
-use crate::config::{Config, NodeConfig, Role};
+use crate::model::{Config, NodeConfig, Role};
+
+pub(crate) use self::network::shadowed_route;
+pub(crate) use self::session::{NO_DELEGATION, delegation_remedy};
 
 pub(super) const CHECKS: &[Check] = &[
     Check { name: "cgroups", at_create: When::First, judge: session::cgroups },

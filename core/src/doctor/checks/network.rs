@@ -1,14 +1,14 @@
 //! The kernel's networking, and the ways into and out of a cluster.
 
-use std::io::ErrorKind;
-use std::net::{Ipv4Addr, TcpListener, UdpSocket};
+use std::net::Ipv4Addr;
 
 use ipnet::{IpNet, Ipv4Net};
-use rekind_plugin_api::message::{Location, Protocol, Proxies};
+use rekind_plugin_api::message::{Location, Proxies};
 
 use super::{Case, Finding, Machine};
-use crate::config::{HostPort, IpFamily, PortMapping, ProxyMode};
-use crate::plan::{containers, proxy};
+use crate::host::ports::HostPorts;
+use crate::model::{HostPort, IpFamily, PortMapping, ProxyMode};
+use crate::plan::{containers, http_proxy};
 
 pub(super) fn modules(case: &Case) -> Option<Finding> {
     let kernel = case.machine.text("kernel")?;
@@ -95,13 +95,9 @@ pub(super) fn busy_ports(case: &Case) -> Option<Finding> {
         return None;
     }
     let is_busy = |(mapping, port): &&(PortMapping, u16)| {
-        let address = (mapping.listen_address, *port);
-        let refusal = match mapping.protocol {
-            Protocol::Tcp => TcpListener::bind(address).err(),
-            Protocol::Udp => UdpSocket::bind(address).err(),
-            Protocol::Sctp => None,
-        };
-        refusal.is_some_and(|error| error.kind() == ErrorKind::AddrInUse)
+        let address = (mapping.listen_address, *port).into();
+        let checked = HostPorts::new(case.engine.location).check(address, mapping.protocol);
+        checked.is_err_and(|error| error.kind() == crate::ErrorKind::AlreadyExists)
     };
     Some(match ports.iter().find(is_busy) {
         Some((_, port)) => Finding::fatal(format!("host port {port} is already in use"))
@@ -114,9 +110,10 @@ pub(super) fn busy_ports(case: &Case) -> Option<Finding> {
 }
 
 pub(super) fn proxies(case: &Case) -> Option<Finding> {
-    let Proxies { http, https, .. } = proxy::settings(case.engine, &crate::host::variable);
+    let Proxies { http, https, .. } =
+        http_proxy::settings(case.engine, &crate::util::env::variable);
     let urls: Vec<_> = http.into_iter().chain(https).collect();
-    if !urls.iter().any(|url| proxy::is_on_loopback(url)) {
+    if !urls.iter().any(|url| http_proxy::is_on_loopback(url)) {
         return Some(Finding::ok(if urls.is_empty() {
             "none is set"
         } else {

@@ -31,6 +31,10 @@ pub(super) fn cgroups(case: &Case) -> Option<Finding> {
     Some(finding.remedy(remedy))
 }
 
+/// What follows when nodes have no cgroup controllers.
+pub(crate) const NO_DELEGATION: &str =
+    "pods' CPU, memory and process limits are not enforced, and their memory use is reported as 0";
+
 pub(super) fn delegation(case: &Case) -> Option<Finding> {
     let has_no_systemd = case.machine.has("user") && !case.machine.has("systemd");
     let granted = match case.machine.text("controllers") {
@@ -50,7 +54,7 @@ pub(super) fn delegation(case: &Case) -> Option<Finding> {
     }
     Some(
         Finding::warning(format!("the nodes' cgroups lack {}", missing.join(", ")))
-            .so("pods' CPU, memory and process limits are not enforced")
+            .so(NO_DELEGATION)
             .remedy(delegation_remedy(case.machine)),
     )
 }

@@ -22,7 +22,8 @@ fn rootless() -> EngineInfo {
 fn faults(engine: &EngineInfo, facts: &str, config: &str) -> Vec<Finding> {
     let text = format!("kind: Cluster\napiVersion: kind.x-k8s.io/v1alpha4\n{config}");
     let config =
-        Config::parse(text.as_bytes(), "", &Overrides::default(), &Reporter::default()).unwrap();
+        crate::config::parse(text.as_bytes(), "", &Overrides::default(), &Reporter::default())
+            .unwrap();
     let case = Case { engine, machine: &Machine::parse(facts), config: Some(&config) };
     let findings = CHECKS.iter().map(|check| check.run(&case));
     findings.filter(|it| it.status != Status::Ok && it.name != "proxies").collect()

@@ -2,10 +2,8 @@ use rekind_plugin_api::message::{ContainerSpec, EngineInfo, Image};
 
 use super::{THREE_CONTROL_PLANES, config};
 use crate::Reporter;
-use crate::cluster::labels;
-use crate::config::{HostPort, PortMapping};
-use crate::plan::addresses;
-use crate::plan::containers::{self, Site};
+use crate::model::{HostPort, PortMapping, addresses, labels};
+use crate::plan::containers::{self, Host};
 
 /// What the containers are planned for. Ports that rekind chooses are 7.
 #[derive(Default)]
@@ -25,7 +23,7 @@ impl Given {
             self.environment.iter().find(|(key, _)| *key == name).map(|(_, value)| (*value).into())
         };
         let subnets = &["10.89.0.0/24".parse().unwrap()];
-        let site = Site {
+        let site = Host {
             engine: &self.engine,
             network: "kind",
             subnets,

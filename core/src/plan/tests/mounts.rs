@@ -1,6 +1,7 @@
 use super::config;
 use super::containers::specs;
-use crate::config::{Overrides, Role};
+use crate::config::Overrides;
+use crate::model::Role;
 use crate::plan::Forecast;
 use crate::plan::mounts::{check, state_on_host};
 
@@ -62,7 +63,9 @@ fn state_is_found_wherever_a_patch_and_a_mount_put_it() {
 fn a_new_node_does_not_mount_the_state_of_the_one_that_it_is_like() {
     let config =
         config(&format!("{IN_TMP}nodes: [{}]", node_with(&["/tmp/etcd", "/var", "/data"])));
-    let node = config
-        .another_node(Role::ControlPlane, &Overrides::default(), |it| it == "c-control-plane");
+    let node =
+        crate::config::added_node(&config, Role::ControlPlane, &Overrides::default(), |it| {
+            it == "c-control-plane"
+        });
     assert_eq!(Vec::from_iter(node.unwrap().mounts.into_iter().map(|it| it.target)), ["/data"]);
 }

@@ -1,10 +1,11 @@
 use serde_json::{Value, json};
 
 use super::{THREE_CONTROL_PLANES, config};
-use crate::kubeadm::args;
-use crate::node::Survey;
+use crate::Result;
+use crate::model::Survey;
+use crate::plan::kubeadm::args;
 use crate::plan::{Facts, NodePlan, Plan};
-use crate::{Result, yaml};
+use crate::util::yaml;
 
 const ORDINARY: &str = "/kind/kubeadm.conf";
 const BRING_UP: &str = "/kind/rekind/bring-up.conf";

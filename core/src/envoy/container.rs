@@ -1,0 +1,252 @@
+//! A proxy's container. Its ports and addresses cannot change, so then it is made anew.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, SocketAddr};
+
+use rekind_plugin_api::message::{Attachment, ContainerSpec, Port, Protocol};
+use tokio::sync::{Mutex, OnceCell};
+use tokio_util::task::TaskTracker;
+
+use super::{Door, Proxy, configure};
+use crate::cluster::Cluster;
+use crate::host::address_lock;
+use crate::host::ports::HostPorts;
+use crate::model::{HelperContainer, addresses, labels};
+use crate::util::digest;
+use crate::util::error::Context;
+use crate::{Error, Result};
+
+/// How many addresses a new proxy announces itself to.
+const MOST_NEIGHBOURS: usize = 256;
+/// What the script of a proxy with routes takes to add them, and then to start Envoy with none.
+const ROUTING_CAPABILITIES: [&str; 4] = ["NET_ADMIN", "SETGID", "SETPCAP", "SETUID"];
+
+/// Makes and changes the proxies of one cluster.
+pub(crate) struct Proxies {
+    pub cluster: Cluster,
+    image: String,
+    /// Where doors with no address of their own are published.
+    listen_address: IpAddr,
+    /// The engine's name for the image, and the nodes' network.
+    site: OnceCell<(String, String)>,
+    /// Held from choosing a port until the engine has bound it.
+    turn: Mutex<()>,
+    /// Engine calls that would take effect even if they were cut off.
+    unfinished: TaskTracker,
+}
+
+/// What a container that is replaced hands down.
+#[derive(Default)]
+struct Legacy {
+    addresses: Vec<IpAddr>,
+    ports: Vec<Port>,
+}
+
+impl Proxies {
+    pub(crate) fn new(cluster: &Cluster, image: Option<&str>, listen_address: IpAddr) -> Self {
+        let image = image
+            .or(cluster.label(labels::LOAD_BALANCER_IMAGE))
+            .unwrap_or(crate::plan::envoy::IMAGE);
+        Self {
+            cluster: cluster.clone(),
+            image: image.into(),
+            listen_address,
+            site: OnceCell::new(),
+            turn: Mutex::default(),
+            unfinished: TaskTracker::new(),
+        }
+    }
+
+    pub(crate) fn container_name(&self, purpose: &str) -> String {
+        let kind = purpose.split('/').next().unwrap_or_default();
+        format!("rekind-{kind}-{}", digest::short(format!("{}/{purpose}", self.cluster.name())))
+    }
+
+    /// Brings a proxy about, from whatever state it is in. Returns its addresses.
+    pub(crate) async fn apply(&self, proxy: &Proxy) -> Result<Vec<IpAddr>> {
+        let (engine, name) = (self.cluster.engine(), self.container_name(&proxy.purpose));
+        let helpers = self.cluster.helpers().await?;
+        let mut addresses = match helpers.iter().find(|it| it.name() == name) {
+            // A stopped one may find its port taken. Only one that runs can hand its ports down.
+            Some(found)
+                if (found.is_running() || engine.start(&name).await.is_ok())
+                    && self.fits(found, proxy) =>
+            {
+                found.addresses()
+            }
+            found => self.make(&name, proxy, found).await?,
+        };
+        if addresses.is_empty() {
+            addresses = addresses::held(&engine.inspect(&name).await?);
+        }
+        self.configure(&name, proxy, &addresses).await?;
+        Ok(addresses)
+    }
+
+    /// Waits for the calls that were begun, so that no container appears afterwards.
+    pub(crate) async fn settle(&self) {
+        self.unfinished.close();
+        self.unfinished.wait().await;
+    }
+
+    fn fits(&self, found: &HelperContainer, proxy: &Proxy) -> bool {
+        found.label(labels::SHAPE) == self.shape(proxy)
+            && proxy.addresses.iter().all(|address| found.addresses().contains(address))
+    }
+
+    /// Sums up what is fixed when the container is made.
+    fn shape(&self, proxy: &Proxy) -> String {
+        let (image, address, doors) =
+            (&self.image, self.listen_address, scheme_label(&proxy.doors));
+        digest::short(format!("{image} {address} {} {doors}", capabilities(proxy).join(",")))
+    }
+
+    async fn make(
+        &self,
+        name: &str,
+        proxy: &Proxy,
+        old: Option<&HelperContainer>,
+    ) -> Result<Vec<IpAddr>> {
+        let engine = self.cluster.engine();
+        let (image, network) = self.site().await?;
+        let _turns = (self.turn.lock().await, address_lock().await);
+        let mut legacy = Legacy::default();
+        if let Some(old) = old {
+            legacy =
+                Legacy { addresses: old.addresses(), ports: engine.inspect(name).await?.ports };
+        }
+        // A request that cannot be met leaves the old one as it is.
+        let ((place, neighbours), info) =
+            tokio::try_join!(self.place(network, proxy, &legacy.addresses), engine.info())?;
+        if old.is_some() {
+            engine.remove(name).await?;
+        }
+
+        let mut spec = ContainerSpec {
+            image: image.clone(),
+            command: configure::command("run"),
+            linux_capabilities: Some(capabilities(proxy)),
+            // In its own network namespace, any port can then be bound with no capability.
+            sysctls: [("net.ipv4.ip_unprivileged_port_start".into(), "0".into())].into(),
+            ports: self.ports(proxy, &legacy.ports, HostPorts::new(info.location))?,
+            ..HelperContainer::spec(name, self.cluster.name(), &proxy.purpose)
+        };
+        let addresses = addresses::attach(&mut spec, place);
+        let neighbours =
+            neighbours.iter().filter(|it| !addresses.contains(it)).take(MOST_NEIGHBOURS);
+        spec.env.insert(
+            "NEIGHBOURS".into(),
+            Vec::from_iter(neighbours.map(IpAddr::to_string)).join(" "),
+        );
+        spec.labels.insert(labels::SHAPE.into(), self.shape(proxy));
+        spec.labels.insert(labels::SCHEMES.into(), scheme_label(&proxy.doors));
+        let (engine, name) = (engine.clone(), name.to_owned());
+        let launch = self.unfinished.spawn(async move {
+            engine.create_container(spec).await?;
+            engine.start(&name).await
+        });
+        launch.await.context("a task was lost")?.map(|()| addresses)
+    }
+
+    /// Asks what the first proxy would otherwise wait for.
+    pub(crate) async fn site(&self) -> Result<&(String, String)> {
+        let engine = self.cluster.engine();
+        let find = async || {
+            let (image, network, _) = tokio::try_join!(
+                engine.ensure_image(&self.image),
+                self.cluster.network(),
+                engine.info()
+            )?;
+            Ok::<_, Error>((image.0, network))
+        };
+        self.site.get_or_try_init(find).await
+    }
+
+    /// Its place, and the addresses that are in use around it.
+    async fn place(
+        &self,
+        network: &str,
+        proxy: &Proxy,
+        own: &[IpAddr],
+    ) -> Result<(Attachment, Vec<IpAddr>)> {
+        let engine = self.cluster.engine();
+        let (found, mut taken) =
+            tokio::try_join!(engine.ensure_network(network, None), engine.reserved_addresses())?;
+        if !found.fixed_addresses {
+            return match proxy.addresses.first() {
+                None => Ok((
+                    Attachment { network: network.into(), ..Attachment::default() },
+                    found.used_addresses,
+                )),
+                Some(address) => Err(Error::new(format!(
+                    "{address} cannot be had: network {network:?} gives no fixed addresses"
+                ))
+                .with_hint("ask for none, or delete the clusters on it, which makes it anew")),
+            };
+        }
+        taken.extend(&found.used_addresses);
+        taken.extend(crate::host::snapshots::reserved_addresses(engine.name()));
+        taken.retain(|address| !own.contains(address));
+        let subnets = addresses::subnets(&found);
+        let mut former = proxy.former.addresses.clone();
+        former.retain(|it| addresses::claim(network, &subnets, &taken, &[*it]).is_ok());
+        let wanted = [&former, own, &proxy.addresses].concat();
+        taken.extend(proxy.reserved.addresses.iter().filter(|it| !wanted.contains(it)));
+        let place = addresses::claim(network, &subnets, &taken, &wanted)?;
+        Ok((place, found.used_addresses))
+    }
+
+    fn ports(&self, proxy: &Proxy, before: &[Port], mut free: HostPorts) -> Result<Vec<Port>> {
+        let kept = |door: &Door| {
+            let same =
+                |old: &&Port| (old.container_port, old.protocol) == (door.port, door.protocol);
+            before.iter().find(same).map(|old| SocketAddr::new(self.listen_address, old.host_port))
+        };
+        let settled: Vec<_> = proxy.doors.iter().map(|door| door.host.or(kept(door))).collect();
+        let spoken_for: BTreeSet<_> = settled.iter().flatten().map(SocketAddr::port).collect();
+        let port = |(door, settled): (&Door, Option<SocketAddr>)| {
+            let host_port = match settled {
+                Some(address) => address.port(),
+                None => {
+                    let former = proxy.former.host_port(door.port, door.protocol);
+                    let usual =
+                        wishes(door.port).filter(|it| !proxy.reserved.has(*it, door.protocol));
+                    let wishes =
+                        former.into_iter().chain(usual).filter(|it| !spoken_for.contains(it));
+                    free.prefer(self.listen_address, door.protocol, wishes)?
+                }
+            };
+            let host_address = Some(settled.map_or(self.listen_address, |address| address.ip()));
+            Ok(Port { host_address, host_port, container_port: door.port, protocol: door.protocol })
+        };
+        proxy.doors.iter().zip(settled).map(port).collect()
+    }
+}
+
+fn capabilities(proxy: &Proxy) -> Vec<String> {
+    proxy.routes.iter().flat_map(|_| ROUTING_CAPABILITIES).map(Into::into).collect()
+}
+
+/// The port itself, and for one that takes privileges its usual stand-in: 8080 for 80.
+pub(crate) fn wishes(port: u16) -> impl Iterator<Item = u16> {
+    std::iter::once(port).chain((port < 1024).then(|| port + 8000))
+}
+
+/// `53/udp=udp,80/tcp=http`, less the doors of a fixed mapping, which may be hundreds.
+fn scheme_label(doors: &[Door]) -> String {
+    let door = |door: &Door| format!("{}/{}={}", door.port, door.protocol.as_str(), door.scheme);
+    let mut named: Vec<_> = doors.iter().filter(|door| door.host.is_none()).map(door).collect();
+    named.sort();
+    named.join(",")
+}
+
+/// The scheme of each of a proxy's ports.
+pub(crate) fn schemes(proxy: &HelperContainer) -> impl Fn(u16, Protocol) -> String + use<> {
+    let pairs = proxy.label(labels::SCHEMES).split(',').filter_map(|pair| pair.split_once('='));
+    let known: BTreeMap<String, String> =
+        pairs.map(|(door, it)| (door.into(), it.into())).collect();
+    move |port, protocol| {
+        let found = known.get(&format!("{port}/{}", protocol.as_str()));
+        found.map_or(protocol.as_str(), String::as_str).into()
+    }
+}

@@ -1,0 +1,16 @@
+//! The user's machine: its ports, its kubeconfigs, and the files that rekind keeps on it.
+
+mod address_lock;
+pub(crate) mod autostart;
+pub(crate) mod dirs;
+pub(crate) mod download;
+mod journal;
+pub mod kubeconfig;
+pub(crate) mod last_provider;
+pub(crate) mod ports;
+pub(crate) mod snapshot_mount;
+pub(crate) mod snapshots;
+
+pub(crate) use self::address_lock::address_lock;
+pub(crate) use self::journal::Journal;
+pub use self::snapshots::{Snapshot, SnapshotSummary};

@@ -1,0 +1,197 @@
+//! Snapshots: a private directory each, with a manifest and an archive for each container.
+
+use std::fs;
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::dirs;
+use crate::model::stored::{Manifest, damaged_snapshot};
+use crate::util::error::Context;
+use crate::{Error, ErrorKind, Result};
+
+pub(crate) const MANIFEST: &str = "manifest.json";
+const MAX_MANIFEST_BYTES: u64 = 16 << 20;
+
+/// A cluster's state, kept on this machine. It holds the cluster's keys.
+pub struct Snapshot {
+    name: String,
+    directory: PathBuf,
+    pub(crate) manifest: Manifest,
+}
+
+/// What a listing says of a snapshot.
+#[derive(Debug, Clone, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct SnapshotSummary {
+    /// Its name.
+    pub name: String,
+    /// Where it is.
+    pub path: String,
+    /// Why it cannot be read, in which case the rest is empty. Its archives are not checked.
+    pub fault: Option<String>,
+    /// The cluster that it brings back.
+    pub cluster: String,
+    /// The provider that it was made on.
+    pub provider: String,
+    /// Of Kubernetes.
+    pub version: String,
+    /// The containers that it has files of.
+    pub containers: Vec<String>,
+    /// Its size.
+    pub bytes: u64,
+    /// When it was made, in RFC 3339.
+    pub created: Option<String>,
+    /// The time since then.
+    pub age_seconds: Option<i64>,
+}
+
+pub(crate) fn root() -> Result<PathBuf> {
+    let directory = dirs::data_directory().map(|data| data.join("snapshots"));
+    directory.ok_or_else(|| {
+        Error::new("there is no home directory").with_hint("set HOME or XDG_DATA_HOME")
+    })
+}
+
+fn is_name(name: &str) -> bool {
+    dirs::is_plain(name)
+        && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.len() <= 100
+}
+
+pub(crate) fn directory(name: &str) -> Result<PathBuf> {
+    if !is_name(name) {
+        return Err(Error::of(
+            ErrorKind::InvalidInput,
+            format!("{name:?} is no name for a snapshot"),
+        )
+        .with_hint("use at most 100 letters, digits and - _ . with a letter or digit first"));
+    }
+    Ok(root()?.join(name))
+}
+
+fn names() -> Result<Vec<String>> {
+    let root = root()?;
+    let entries = match fs::read_dir(&root) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries.context(format!("cannot read {}", root.display()))?,
+    };
+    let mut names: Vec<_> =
+        entries.flatten().filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    names.retain(|name| is_name(name));
+    names.sort();
+    Ok(names)
+}
+
+/// No new container is given these, so that the snapshots can be restored.
+pub(crate) fn reserved_addresses(provider: &str) -> Vec<IpAddr> {
+    let snapshots = names().into_iter().flatten().filter_map(|name| Snapshot::open(&name).ok());
+    let own = snapshots.filter(|snapshot| snapshot.provider() == provider);
+    own.flat_map(|it| it.manifest.containers.into_values())
+        .flat_map(|saved| saved.addresses)
+        .collect()
+}
+
+impl Snapshot {
+    /// Reads its manifest.
+    pub fn open(name: &str) -> Result<Self> {
+        let directory = directory(name)?;
+        if !directory.exists() {
+            return Err(Error::of(
+                ErrorKind::NotFound,
+                format!("there is no snapshot named {name:?}"),
+            )
+            .with_hint("`rekind get snapshots` lists them"));
+        }
+        Ok(Self {
+            manifest: read_manifest(name, &directory.join(MANIFEST))?,
+            name: name.into(),
+            directory,
+        })
+    }
+
+    /// All of the user's, sorted by name.
+    pub fn list() -> Result<Vec<SnapshotSummary>> {
+        let summarize = |name: String| {
+            let path = directory(&name).unwrap_or_default().display().to_string();
+            let known = Self::open(&name).map(Self::summary);
+            let faulty = |error: Error| SnapshotSummary {
+                fault: Some(error.to_string()),
+                ..Default::default()
+            };
+            SnapshotSummary { name, path, ..known.unwrap_or_else(faulty) }
+        };
+        Ok(names()?.into_iter().map(summarize).collect())
+    }
+
+    /// Removes one, whatever state it is in. Says whether there was one.
+    pub fn delete(name: &str) -> Result<bool> {
+        let directory = directory(name)?;
+        match fs::remove_dir_all(&directory) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(false),
+            removed => {
+                removed.map(|()| true).context(format!("cannot remove {}", directory.display()))
+            }
+        }
+    }
+
+    /// The name of the cluster that it brings back.
+    pub fn cluster(&self) -> &str {
+        &self.manifest.cluster
+    }
+
+    /// The provider that it was made on, and must be restored on.
+    pub fn provider(&self) -> &str {
+        &self.manifest.provider
+    }
+
+    fn summary(self) -> SnapshotSummary {
+        let Manifest { cluster, provider, version, created, containers, .. } = self.manifest;
+        let age = created.parse().ok().map(|then| Timestamp::now().duration_since(then).as_secs());
+        SnapshotSummary {
+            bytes: containers.values().fold(0, |sum, saved| saved.bytes.saturating_add(sum)),
+            containers: containers.into_keys().collect(),
+            created: Some(created),
+            age_seconds: age,
+            cluster,
+            provider,
+            version,
+            ..SnapshotSummary::default()
+        }
+    }
+
+    pub(crate) fn archive(&self, container: &str) -> PathBuf {
+        archive_path(&self.directory, container)
+    }
+
+    pub(crate) fn damaged(&self, how: impl std::fmt::Display) -> Error {
+        damaged_snapshot(&self.name, how)
+    }
+}
+
+pub(crate) fn archive_path(directory: &Path, container: &str) -> PathBuf {
+    directory.join(format!("{container}.tar"))
+}
+
+fn read_manifest(name: &str, path: &Path) -> Result<Manifest> {
+    let unreadable = || damaged_snapshot(name, format!("{MANIFEST} cannot be read"));
+    let is_small = path.metadata().is_ok_and(|file| file.len() <= MAX_MANIFEST_BYTES);
+    let bytes = is_small.then(|| fs::read(path).ok()).flatten().ok_or_else(unreadable)?;
+    let manifest = Manifest::parse(name, &bytes)?;
+    manifest.containers.keys().all(|it| is_name(it)).then_some(manifest).ok_or_else(unreadable)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_lead_out_of_the_directory() {
+        for name in ["", ".", "..", "../a", "a/b", "/a", ".hidden"] {
+            assert!(directory(name).is_err(), "{name}");
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! Paths in a node. They are stored with users' clusters, so their meaning never changes.
+
+/// The script that prepares a node at every start.
+pub(crate) const BOOT_SCRIPT: &str = "/kind/rekind/boot";
+pub(crate) const KEEP_SCRIPT: &str = "/kind/rekind/keep";
+/// The script that applies [`HOSTS`], [`ROUTES`] and [`SUBNETS`].
+pub(crate) const NETWORK_SCRIPT: &str = "/kind/rekind/network";
+/// The last file of a delivery. It holds the version of the format of `/kind/rekind`.
+pub(crate) const DELIVERED: &str = "/kind/rekind/delivered";
+/// Below this are the mounts from the host that would be in the way at their own places.
+pub(crate) const HOST_FILES: &str = "/kind/rekind/host";
+/// The cluster's config. A node that is added gets it last, and is a member from then on.
+pub(crate) const RECORD: &str = "/kind/rekind/cluster.json";
+/// Present once a node has been drained, and its deletion will be finished whatever happens.
+pub(crate) const LEAVING: &str = "/kind/rekind/leaving";
+pub(crate) const HOSTS: &str = "/kind/rekind/hosts";
+pub(crate) const ROUTES: &str = "/kind/rekind/routes";
+pub(crate) const SUBNETS: &str = "/kind/rekind/subnets";
+/// What the boot script has found out. It appears when that script is done.
+pub(crate) const BOOT_FACTS: &str = "/run/rekind/facts";
+/// Says that etcd's data has not survived the last shutdown.
+pub(crate) const DATA_LOST: &str = "/run/rekind/lost";
+
+pub(crate) const VERSION: &str = "/kind/version";
+/// kubeadm's documents, where kind has them.
+pub(crate) const KUBEADM_CONF: &str = "/kind/kubeadm.conf";
+pub(crate) const ADMIN_CONF: &str = "/etc/kubernetes/admin.conf";
+/// It needs no role. Before 1.29 there is none, and `admin.conf` needs no role.
+pub(crate) const SUPER_ADMIN_CONF: &str = "/etc/kubernetes/super-admin.conf";
+pub(crate) const KUBELET_CONF: &str = "/etc/kubernetes/kubelet.conf";
+pub(crate) const KUBELET_FLAGS: &str = "/var/lib/kubelet/kubeadm-flags.env";
+pub(crate) const API_MANIFEST: &str = "/etc/kubernetes/manifests/kube-apiserver.yaml";
+pub(crate) const ETCD_MANIFEST: &str = "/etc/kubernetes/manifests/etcd.yaml";
+pub(crate) const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
+/// kindnetd's own file, so that on a stock image it takes over without a second network.
+pub(crate) const CNI_CONFIG: &str = "/etc/cni/net.d/10-kindnet.conflist";
+pub(crate) const ETC_HOSTS: &str = "/etc/hosts";
+
+/// Whether `path` is `directory` or lies below it.
+pub(crate) fn covers(directory: &str, path: &str) -> bool {
+    components(path).starts_with(&components(directory))
+}
+
+pub(crate) fn clean(path: &str) -> String {
+    format!("/{}", components(path).join("/"))
+}
+
+/// The components of a Linux path, with `.` and `..` worked out.
+pub(crate) fn components(path: &str) -> Vec<String> {
+    let mut components = Vec::new();
+    for component in path.split('/') {
+        match component {
+            "" | "." => {}
+            ".." => drop(components.pop()),
+            name => components.push(name.into()),
+        }
+    }
+    components
+}

@@ -1,0 +1,295 @@
+//! Loading images: who has them, which nodes lack them, and what the user is told.
+
+use std::fs::File;
+use std::io::Seek;
+use std::path::Path;
+
+use futures_util::future::{Ready, join_all, ready};
+use rekind_plugin_api::Call;
+use rekind_plugin_api::message::Image;
+
+use super::archive::{self, Listed};
+use super::inventory::{Inventory, Present, Wanted};
+use super::names;
+use super::store::Store;
+use super::transfer::{self, Sent, Source};
+use crate::cluster::Cluster;
+use crate::engine::Engine;
+use crate::engine::plugin::Providers;
+use crate::util::error::Context;
+use crate::{Error, Reporter, Result, Step};
+
+/// Puts images into a cluster's nodes, all nodes at once.
+///
+/// A node that fails does not stop the others; the error comes when they are done.
+pub struct Loader<'a> {
+    engine: &'a Engine,
+    stores: Vec<Store<'a>>,
+}
+
+/// An image in an engine.
+struct Found {
+    /// What the user called it.
+    given: String,
+    engine: Engine,
+    image: Image,
+}
+
+impl<'a> Loader<'a> {
+    /// Loads into the nodes of those names, or if there are none into every Kubernetes node.
+    pub fn new(cluster: &'a Cluster, nodes: &[String]) -> Result<Self> {
+        let known: Vec<_> = cluster.kubernetes_nodes().map(|node| node.name()).collect();
+        if known.is_empty() {
+            return Err(Error::new(format!("no nodes found for cluster {:?}", cluster.name())));
+        }
+        let is_known = |name: &str| cluster.kubernetes_nodes().any(|node| node.is_known_as(name));
+        if let Some(unknown) = nodes.iter().find(|name| !is_known(name)) {
+            return Err(Error::new(format!("unknown node: {unknown:?}"))
+                .with_hint(format!("the nodes are {}", known.join(", "))));
+        }
+        let engine = cluster.engine();
+        let stores = cluster.kubernetes_nodes().map(|node| Store { engine, node });
+        let chosen =
+            |store: &Store| nodes.is_empty() || nodes.iter().any(|it| store.node.is_known_as(it));
+        Ok(Self { engine, stores: stores.filter(chosen).collect() })
+    }
+
+    /// Loads images by name, digest reference or ID. One that the cluster's engine lacks is taken
+    /// from another of `providers`. Nothing is pulled.
+    pub async fn images(&self, names: &[String], providers: &Providers) -> Result<()> {
+        let (mut sources, mut wanted) = (Vec::new(), Vec::<Wanted>::new());
+        for found in join_all(names.iter().map(|name| self.find(name, providers))).await {
+            let found = found?;
+            let names = names::for_node(&found.given, &found.image);
+            match wanted.iter_mut().find(|wanted| wanted.id == found.image.id) {
+                Some(same) => names::extend(&mut same.names, names),
+                None => {
+                    wanted.push(Wanted { id: found.image.id.clone(), names });
+                    sources.push(found);
+                }
+            }
+        }
+        let mut faults = Vec::new();
+        let inventories = self.inventories(&wanted, &mut faults).await;
+        for (found, wanted) in sources.iter().zip(&wanted) {
+            let lacking = self.tag_or_select(&found.given, wanted, &inventories).await;
+            if !lacking.is_empty() {
+                let sent = self.stream(&found.given, &lacking, self.save(found, wanted, &lacking));
+                faults.extend(sent.await.err());
+            }
+        }
+        Error::gather(faults)
+    }
+
+    /// Loads every image of a Docker or OCI archive, plain or gzipped. `-` is standard input.
+    pub async fn archive(&self, path: &Path) -> Result<()> {
+        let label = if path == "-" { "standard input".into() } else { path.display().to_string() };
+        let (source, wanted) = open(path).context(format!("cannot open {label}"))?;
+        let mut faults = Vec::new();
+        let mut lacking = Vec::new();
+        match &wanted {
+            None => lacking.clone_from(&self.stores),
+            Some(wanted) => {
+                let inventories = self.inventories(wanted, &mut faults).await;
+                for image in wanted {
+                    lacking.extend(self.tag_or_select(&image.names[0], image, &inventories).await);
+                }
+                lacking.sort_by_key(|store| store.node.name());
+                lacking.dedup_by_key(|store| store.node.name());
+            }
+        }
+        if !lacking.is_empty() {
+            let send = transfer::send(source, named, &lacking, self.reporter());
+            match self.stream(&label, &lacking, send).await {
+                Ok(images) => {
+                    let names = images.iter().flat_map(|image| &image.names);
+                    names.for_each(|name| self.reporter().note(format!("Loaded image: {name}")));
+                }
+                Err(error) => faults.push(error),
+            }
+        }
+        Error::gather(faults)
+    }
+
+    async fn find(&self, given: &str, providers: &Providers) -> Result<Found> {
+        let found =
+            |engine: &Engine, image| Found { given: given.into(), engine: engine.clone(), image };
+        if let Some(image) = self.engine.image(given).await? {
+            return Ok(found(self.engine, image));
+        }
+        let own = self.engine.name();
+        let mut searched = vec![own.to_owned()];
+        for status in providers.survey().await {
+            if status.engine.is_err() || status.name == own {
+                continue;
+            }
+            let engine = providers.engine_named(&status.name).await?;
+            if let Ok(Some(image)) = engine.image(given).await {
+                let other = status.name;
+                self.reporter()
+                    .note(format!("Image: {given:?} is not in {own}, taking it from {other}."));
+                return Ok(found(&engine, image));
+            }
+            searched.push(status.name);
+        }
+        Err(Error::new(format!("image: {given:?} not present locally"))
+            .with_hint(format!("pull or build it first; rekind looked in {}", searched.join(", "))))
+    }
+
+    /// The nodes that answer, with what they have. The others' errors go to `faults`.
+    async fn inventories(
+        &self,
+        wanted: &[Wanted],
+        faults: &mut Vec<Error>,
+    ) -> Vec<(Store<'a>, Inventory)> {
+        let answers = join_all(self.stores.iter().map(|store| store.inventory(wanted))).await;
+        let mut inventories = Vec::new();
+        for (store, answer) in self.stores.iter().zip(answers) {
+            match answer {
+                Ok(inventory) => inventories.push((*store, inventory)),
+                Err(error) => faults.push(blame(store, error)),
+            }
+        }
+        inventories
+    }
+
+    /// Completes the image where it is present, and returns the nodes that need it.
+    /// Scripts match these notes, which are kind's.
+    async fn tag_or_select(
+        &self,
+        given: &str,
+        image: &Wanted,
+        inventories: &[(Store<'a>, Inventory)],
+    ) -> Vec<Store<'a>> {
+        let note = |text: String| self.reporter().note(text);
+        let id = &image.id;
+        let select = async |(store, inventory): &(Store<'a>, Inventory)| {
+            let node = store.node.name();
+            if let Some(present) = inventory.find(image) {
+                let error = self.complete(*store, image, present, inventory).await.err()?;
+                tracing::debug!("loading after all: {error}");
+            }
+            note(format!(
+                "Image: {given:?} with ID {id:?} not yet present on node {node:?}, loading..."
+            ));
+            Some(*store)
+        };
+        let lacking: Vec<_> =
+            join_all(inventories.iter().map(select)).await.into_iter().flatten().collect();
+        if lacking.is_empty() && inventories.len() == self.stores.len() {
+            note(format!(
+                "Image: {given:?} with ID {id:?} found to be already present on all nodes."
+            ));
+        }
+        lacking
+    }
+
+    /// Gives an image that a node has what else it takes for pods to use it under the wanted names.
+    async fn complete(
+        &self,
+        store: Store<'_>,
+        Wanted { id, names }: &Wanted,
+        Present { known_as, config_digest, missing_names }: Present<'_>,
+        inventory: &Inventory,
+    ) -> Result<()> {
+        if !missing_names.is_empty() {
+            let (node, tags) = (store.node.name(), missing_names.join(", "));
+            self.reporter().note(format!(
+                "Image with ID: {id} already present on the node {node} but is missing the tag {tags}. re-tagging..."
+            ));
+            store.tag(known_as, &missing_names).await?;
+        }
+        store.admit(&inventory.pull_records, [(config_digest, names.as_slice())]).await
+    }
+
+    /// Has the engine write the image, and sends it to `stores` under the wanted names.
+    async fn save(&self, found: &Found, wanted: &Wanted, stores: &[Store<'_>]) -> Result<Sent> {
+        let Found { given, engine, image } = found;
+        let (reader, writer) = transfer::wide_pipe()?;
+        // What the user typed may stand for more: a name with no tag saves every tag.
+        let name = image.names.first().unwrap_or(&image.id).as_str();
+        let save = engine
+            .provider()
+            .save_image(name.into(), Call { output: Some(writer), ..engine.call() });
+        let writing = async {
+            let saved =
+                tokio::time::timeout(transfer::LIMIT, save).await.context("cannot save it")?;
+            saved.map(drop).context(format!("{} cannot save it", engine.name()))
+        };
+        let rename = |mut listed: Vec<Listed>| {
+            let position = listed.iter().position(|listed| listed.id == image.id);
+            let mut only = listed.swap_remove(position.unwrap_or(0));
+            (only.id, only.names) = (wanted.id.clone(), wanted.names.clone());
+            vec![only]
+        };
+        let source = Source { reader: Box::new(reader.0), size: image.size_bytes, writing };
+        let sent = transfer::send(source, rename, stores, self.reporter()).await?;
+        if let [loaded] = sent.images.as_slice()
+            && names::is_full_id(given, &image.id)
+            && !loaded.config_digests.contains(given)
+        {
+            let id = loaded.config_digests.iter().filter(|_| loaded.config_digests.len() == 1);
+            let usable: Vec<_> = loaded.names.iter().chain(id).cloned().collect();
+            self.reporter().warn(
+                format!("a pod cannot use {given:?}: the only ID that the kubelet takes is `sha256:` and the digest of the image's config"),
+                format!("use {}", usable.join(" or ")),
+            );
+        }
+        Ok(sent)
+    }
+
+    /// Reports a transfer as a step, which fails if any node does.
+    async fn stream(
+        &self,
+        label: &str,
+        stores: &[Store<'_>],
+        transfer: impl Future<Output = Result<Sent>>,
+    ) -> Result<Vec<Listed>> {
+        let work = async {
+            let Sent { images, outcomes } =
+                transfer.await.context(format!("failed to load {label}"))?;
+            let faults = stores
+                .iter()
+                .zip(outcomes)
+                .filter_map(|(store, outcome)| Some(blame(store, outcome.err()?)));
+            Error::gather(faults.collect()).map(|()| images)
+        };
+        self.reporter().step(Step::Other(format!("Loading {label} 🚚")), work).await
+    }
+
+    fn reporter(&self) -> &Reporter {
+        self.engine.reporter()
+    }
+}
+
+/// An archive, and its images if they can be known without reading it through.
+type Opened = (Source<Ready<Result<()>>>, Option<Vec<Wanted>>);
+
+fn open(path: &Path) -> std::io::Result<Opened> {
+    let writing = ready(Ok(()));
+    if path == "-" {
+        return Ok((Source { reader: Box::new(std::io::stdin()), size: None, writing }, None));
+    }
+    let mut file = File::open(path)?;
+    let size = Some(file.metadata()?).filter(|it| it.is_file()).map(|it| it.len());
+    let mut wanted = None;
+    if size.is_some() {
+        // A gzipped archive cannot be scanned. Any other fault comes up again as it is sent.
+        let images = archive::scan(&mut file).and_then(|contents| contents.images()).map(named);
+        let want = |Listed { id, names, .. }| Wanted { id, names };
+        wanted = images.ok().map(|images| images.into_iter().map(want).collect());
+        file.rewind()?;
+    }
+    Ok((Source { reader: Box::new(file), size, writing }, wanted))
+}
+
+fn named(mut images: Vec<Listed>) -> Vec<Listed> {
+    for image in &mut images {
+        image.names = names::or_unnamed(std::mem::take(&mut image.names), &image.id);
+    }
+    images
+}
+
+fn blame(store: &Store<'_>, error: Error) -> Error {
+    error.context(format!("failed to load image into node {:?}", store.node.name()))
+}

@@ -1,0 +1,218 @@
+//! Observe, compare, act: a loop that brings a cluster to what was asked for, from any state.
+//!
+//! Every repair can be repeated, and leaves a state that the next observation can read.
+
+pub(super) mod containers;
+mod endpoint;
+mod etcd;
+pub(super) mod members;
+pub(super) mod revive;
+
+use std::collections::{HashMap, HashSet};
+use std::mem::{Discriminant, discriminant};
+
+use futures_util::future::join_all;
+use tokio::time::sleep;
+
+use super::interrupted;
+use super::provision::{Provision, join};
+use crate::cluster::Cluster;
+use crate::cluster::compare::{Difference, Impact, Repair, Stage, compare};
+use crate::cluster::observe::{Depth, Observed, observe};
+use crate::envoy::forward_port;
+use crate::host::Journal;
+use crate::kubernetes::{drain, nodes};
+use crate::model::labels;
+use crate::{Error, ErrorKind, Result};
+
+/// A difference that is still there after this many repairs is given up.
+const ATTEMPTS: usize = 3;
+
+/// The lock of a cluster, under which it is repaired and changed.
+pub(super) struct Repairs {
+    cluster: Cluster,
+    journal: Journal,
+    /// Whether the differences come of a change that the command has just made, and are no news.
+    pub expected: bool,
+}
+
+type Key = (String, Discriminant<Repair>);
+
+fn key(difference: &Difference) -> Key {
+    (difference.container.clone(), discriminant(&difference.repair))
+}
+
+impl Repairs {
+    /// Waits for other commands. It refuses a cluster whose create or delete was cut short.
+    pub(super) async fn lock(cluster: &Cluster) -> Result<Self> {
+        let ((mut journal, _), name) = (cluster.lock().await?, cluster.name());
+        if interrupted::is_abandoned(cluster.engine(), name, &mut journal).await? {
+            let message = format!(
+                "cluster {name:?} is incomplete: a command that was creating or deleting it was cut short"
+            );
+            return Err(Error::of(ErrorKind::Damaged, message).with_hint(format!(
+                "repeat that command, or run `rekind delete cluster --name {name}`; \
+                 to keep it as it is, first run `rekind export kubeconfig --name {name}`"
+            )));
+        }
+        Ok(Self { cluster: cluster.clone(), journal, expected: false })
+    }
+
+    /// Does `work`, which makes containers, so that a command after a kill waits for the last of them.
+    pub(super) async fn provision<T>(
+        &mut self,
+        work: impl AsyncFnOnce(&Provision<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let provision = Provision::new(self.cluster.engine(), self.cluster.name())?;
+        provision.begin(&mut self.journal, self.cluster.label(labels::NETWORK).unwrap_or_default());
+        let outcome = work(&provision).await;
+        self.journal.end();
+        outcome
+    }
+
+    /// Observes the cluster, and then [`repair`](Self::repair)s it.
+    pub(super) async fn observe_and_repair(
+        &mut self,
+        depth: Depth,
+        covers: impl Fn(&Difference) -> bool,
+    ) -> Result<Observed> {
+        self.repair(observe(&self.cluster, depth).await?, depth, covers).await
+    }
+
+    /// Repairs the differences that it `covers`, stage by stage, until none is left. Returns the last
+    /// observation. What cannot be repaired is an error, but keeps only what needs it from repair.
+    pub(super) async fn repair(
+        &mut self,
+        mut observed: Observed,
+        depth: Depth,
+        covers: impl Fn(&Difference) -> bool,
+    ) -> Result<Observed> {
+        let mut attempts = HashMap::<Key, usize>::new();
+        let (mut given_up, mut errors) = (HashSet::new(), Vec::new());
+        loop {
+            let mut due = compare(&observed);
+            due.retain(|it| covers(it) && !given_up.contains(&key(it)));
+            let Some(stage) = due.first().map(|it| it.stage) else {
+                return Error::gather(errors).map(|()| observed);
+            };
+            due.retain(|it| it.stage == stage);
+            // Each of these changes what the next must do.
+            if matches!(stage, Stage::Etcd | Stage::Members) {
+                due.truncate(1);
+            }
+
+            let mut failures = Vec::new();
+            for difference in &due {
+                let count = attempts.entry(key(difference)).or_default();
+                *count += 1;
+                match difference.refusal() {
+                    Some(error) => failures.push((difference, error)),
+                    None if *count > ATTEMPTS => {
+                        failures.push((difference, persisting(&observed, difference).await))
+                    }
+                    None if *count == 1 => self.announce(difference),
+                    None => {}
+                }
+            }
+            if failures.is_empty() {
+                let outcomes = self.act(&observed, &due).await;
+                failures.extend(
+                    due.iter().zip(outcomes).filter_map(|(it, outcome)| Some((it, outcome.err()?))),
+                );
+            }
+            for (difference, error) in failures {
+                given_up.insert(key(difference));
+                match difference.impact {
+                    Impact::Service => self.cluster.reporter().fault(&error),
+                    _ => errors.push(error),
+                }
+            }
+            if stage < Stage::Members {
+                Error::gather(std::mem::take(&mut errors))?;
+            }
+            observed = observe(&self.cluster, depth).await?;
+        }
+    }
+
+    fn announce(&self, difference: &Difference) {
+        let is_routine =
+            matches!(difference.repair, Repair::Start | Repair::LookAgain | Repair::AwaitEtcd);
+        if !self.expected && !is_routine {
+            self.cluster.reporter().note(format!("Repairing: {}", difference.description));
+        }
+    }
+
+    /// The outcome for each of `due`, which are of one stage.
+    async fn act(&mut self, observed: &Observed, due: &[Difference]) -> Vec<Result<()>> {
+        let mut outcomes = Vec::new();
+        match due.first().map(|it| it.stage) {
+            Some(Stage::Containers) => return containers::power_on(observed, due).await,
+            Some(Stage::Kubelets) => {
+                let nodes = Vec::from_iter(due.iter().map(|it| &*it.container));
+                return vec![revive::nodes(observed, &nodes).await];
+            }
+            _ if due.iter().all(|it| matches!(it.repair, Repair::UpdateNetwork(_))) => {
+                return join_all(due.iter().map(|it| mend(observed, it))).await;
+            }
+            _ => {}
+        }
+        for difference in due {
+            outcomes.push(match &difference.repair {
+                Repair::CreateLoadBalancer => {
+                    self.provision(async |it| endpoint::replace(it, observed).await).await
+                }
+                Repair::CreateRegistry => {
+                    self.provision(async |it| join::add_registry(it, observed).await).await
+                }
+                Repair::Recreate => {
+                    self.provision(async |it| {
+                        members::recreate(it, observed, &difference.container).await
+                    })
+                    .await
+                }
+                _ => mend(observed, difference).await,
+            });
+        }
+        outcomes
+    }
+}
+
+/// The repairs that make no node, and need no company.
+async fn mend(observed: &Observed, difference: &Difference) -> Result<()> {
+    let (cluster, container) = (&observed.cluster, &*difference.container);
+    match &difference.repair {
+        Repair::ConfigureLoadBalancer(files) => {
+            endpoint::configure(cluster, container, files).await
+        }
+        Repair::Repoint => endpoint::repoint(observed).await,
+        Repair::AwaitEtcd => etcd::await_member(observed, container).await,
+        Repair::ForceNewEtcdCluster => etcd::force_new_cluster(observed, container).await,
+        Repair::UnforceEtcd => etcd::unforce(observed, container).await,
+        Repair::RemoveEtcdMember(id) => etcd::remove_members(observed, |it| it.id == *id).await,
+        Repair::TakeOut => members::take_out(observed, container).await,
+        Repair::Register => members::register(observed, container).await,
+        Repair::DeleteNode(node) => nodes::delete(&observed.api()?.client, node).await,
+        Repair::Uncordon(node) => drain::uncordon(&observed.api()?.client, node).await,
+        Repair::UntaintControlPlanes => {
+            nodes::untaint_control_planes(&observed.api()?.client).await
+        }
+        Repair::UpdateNetwork(update) => cluster.shell(container).update_network(update).await,
+        Repair::ForwardPort(forward, node) => forward_port(cluster, forward, node, &[]).await,
+        Repair::RemovePort(forward) => {
+            cluster.engine().remove(container).await?;
+            cluster.reporter().note(format!("Deleted the port {forward}, whose node is deleted"));
+            Ok(())
+        }
+        // LookAgain, and those that `act` has carried out.
+        _ => {
+            sleep(containers::MOMENT).await;
+            Ok(())
+        }
+    }
+}
+
+/// The error for a difference that its repair does not end.
+async fn persisting(observed: &Observed, difference: &Difference) -> Error {
+    let error = Error::of(ErrorKind::Damaged, &difference.description);
+    revive::explain(observed, &difference.container, error).await
+}

@@ -1,0 +1,189 @@
+//! `create snapshot`.
+
+pub(super) mod contents;
+pub(super) mod transfer;
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use futures_util::future::join_all;
+use ipnet::IpNet;
+use jiff::Timestamp;
+use tokio::sync::Barrier;
+
+use self::contents::whole_directories;
+use super::repair::Repairs;
+use crate::cluster::compare::{Repair, Stage, compare};
+use crate::cluster::observe::{Depth, Observed, observe};
+use crate::cluster::{Cluster, summary};
+use crate::host::dirs;
+use crate::host::snapshots::{MANIFEST, directory, root};
+use crate::model::paths::DATA_LOST;
+use crate::model::stored::{Manifest, Record, SavedContainer};
+use crate::model::{Config, HelperContainer, NodeRole, Role, addresses, labels};
+use crate::plan::{Forecast, load_balancer, registry};
+use crate::{Error, ErrorKind, Result, Step};
+
+const PARTIAL: &str = ".partial-";
+const LOCK: &str = "lock";
+
+/// Saves a cluster's nodes' files, its registry and its added ports, and returns where. Its processes
+/// are paused meanwhile. Nothing is kept of a snapshot that fails or is dropped.
+pub async fn create_snapshot(cluster: &Cluster, name: &str) -> Result<PathBuf> {
+    let target = directory(name)?;
+    let _lock = Repairs::lock(cluster).await?;
+    if target.exists() {
+        return Err(Error::of(
+            ErrorKind::AlreadyExists,
+            format!("there is a snapshot named {name:?} already"),
+        )
+        .with_hint(format!("choose another name, or run `rekind delete snapshot {name}`")));
+    }
+    let observed = observe(cluster, Depth::Containers).await?;
+    let (mut manifest, sources) = describe(&observed.cluster, members(&observed)?).await?;
+
+    let root = root()?;
+    let unwritable = |error: std::io::Error| {
+        Error::from(error)
+            .context(format!("cannot write in {}", root.display()))
+            .with_hint(transfer::ROOM)
+    };
+    let (partial, lock) = partial_directory(&root).map_err(unwritable)?;
+    let stopped = Barrier::new(sources.len());
+    let save = async {
+        let saved = sources.into_iter().map(async |(name, place, command)| {
+            let (bytes, crc32) =
+                transfer::save(cluster.engine(), &name, command, &stopped, partial.path()).await?;
+            Ok((name, SavedContainer { bytes, crc32, ..place }))
+        });
+        join_all(saved).await.into_iter().collect()
+    };
+    manifest.containers = cluster
+        .engine()
+        .reporter()
+        .step(Step::Other("Saving the nodes' files".into()), save)
+        .await?;
+    let finish = || {
+        std::io::Write::write_all(
+            &mut transfer::private_file(&partial.path().join(MANIFEST))?,
+            manifest.to_json().as_bytes(),
+        )?;
+        drop(lock);
+        fs::remove_file(partial.path().join(LOCK))?;
+        fs::rename(partial.path(), &target)
+    };
+    finish().map_err(unwritable).map(|()| target)
+}
+
+/// The config of the nodes that there are, if all of them are whole.
+fn members(observed: &Observed) -> Result<Config> {
+    observed.check_running(|_| true)?;
+    let mut config = observed.desired()?;
+    for node in &observed.nodes {
+        if let Some(loss) = observed.status_of(node.name())?.get(DATA_LOST) {
+            return Err(Error::of(ErrorKind::Damaged, loss.trim()).context(node.name()));
+        }
+    }
+    let is_half_made = observed.members().count() < observed.nodes.len()
+        || compare(observed)
+            .iter()
+            .any(|it| it.stage == Stage::Endpoint || matches!(it.repair, Repair::CreateRegistry))
+        || observed.missing().any(|node| node.role == Role::ControlPlane);
+    if is_half_made {
+        let message = "the cluster's containers are not those that it should have";
+        return Err(Error::of(ErrorKind::Damaged, message).with_hint(observed.cluster.start_hint()));
+    }
+    config.nodes.retain(|node| observed.node(&node.name).is_some());
+    Ok(config)
+}
+
+/// The manifest so far, and each container with its place and the command that saves it.
+async fn describe(
+    cluster: &Cluster,
+    config: Config,
+) -> Result<(Manifest, Vec<(String, SavedContainer, Vec<String>)>)> {
+    let engine = cluster.engine();
+    let (network, helpers, summary) =
+        tokio::try_join!(cluster.network(), cluster.helpers(), summary(cluster))?;
+    let mut sources = Vec::new();
+    for node in cluster.nodes() {
+        let recorded = config.nodes.iter().find(|recorded| recorded.name == node.name());
+        let command = match (node.role(), recorded) {
+            (NodeRole::LoadBalancer, _) => transfer::saving_other(&load_balancer::SAVE),
+            (_, Some(recorded)) if Forecast::of(&config, recorded).has_external_etcd => {
+                return Err(Error::new(
+                    "the cluster's objects are in an external etcd, which a snapshot would lack",
+                )
+                .with_hint("save that with `etcdctl snapshot save`"));
+            }
+            (_, Some(recorded)) => transfer::saving_node(whole_directories(&config, recorded)),
+            (_, None) => {
+                return Err(Error::new(format!("{} was not made by rekind", node.name()))
+                    .with_hint(format!("run `rekind delete node {}`", node.name())));
+            }
+        };
+        if node.addresses().is_empty() {
+            return Err(Error::new(format!(
+                "{} has no fixed address, so it could not be restored",
+                node.name()
+            ))
+            .with_hint(format!(
+                "delete the clusters on network {network:?}, and make this one anew"
+            )));
+        }
+        let ports = engine.inspect(node.name()).await?.ports;
+        let place =
+            SavedContainer { addresses: node.addresses(), ports, ..SavedContainer::default() };
+        sources.push((node.name().to_owned(), place, command));
+    }
+    if config.settings.registry_port.is_some() {
+        let command = transfer::saving_other(&["tar", "-c", registry::STORAGE]);
+        sources.push((registry::name(&config), SavedContainer::default(), command));
+    }
+    let mut images = BTreeMap::new();
+    for node in cluster.kubernetes_nodes() {
+        let recorded = config.nodes.iter().find(|recorded| recorded.name == node.name());
+        images.extend(
+            recorded.map(|it| it.image.clone()).zip(node.label(labels::IMAGE_ID).map(String::from)),
+        );
+    }
+    let subnets = addresses::subnets(&engine.ensure_network(&network, None).await?);
+    let forwards = helpers.iter().filter_map(HelperContainer::port_forward);
+    let places =
+        helpers.iter().filter_map(|it| Some((it.port_forward()?.0.to_string(), it.addresses())));
+    let manifest = Manifest {
+        cluster: cluster.name().into(),
+        provider: engine.name().into(),
+        version: summary.version.unwrap_or_default(),
+        created: format!("{:.0}", Timestamp::now()),
+        record: Record::of(&config),
+        subnet: subnets
+            .into_iter()
+            .find_map(|it| if let IpNet::V4(it) = it { Some(it) } else { None }),
+        network,
+        images,
+        containers: BTreeMap::new(),
+        forward_addresses: places.collect(),
+        forwards: forwards.map(|(forward, node)| (forward.to_string(), node.into())).collect(),
+    };
+    Ok((manifest, sources))
+}
+
+/// A directory to write in, and its lock. Those of runs that were killed are removed.
+fn partial_directory(root: &Path) -> std::io::Result<(tempfile::TempDir, File)> {
+    dirs::private_directory(root)?;
+    for entry in fs::read_dir(root)?.flatten() {
+        if entry.file_name().to_string_lossy().starts_with(PARTIAL)
+            && File::open(entry.path().join(LOCK)).is_ok_and(|lock| lock.try_lock().is_ok())
+        {
+            fs::remove_dir_all(entry.path())?;
+        }
+    }
+    let mut builder = tempfile::Builder::new();
+    #[cfg(unix)]
+    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+    let partial = builder.prefix(PARTIAL).tempdir_in(root)?;
+    let lock = File::create(partial.path().join(LOCK))?;
+    lock.lock().map(|()| (partial, lock))
+}

@@ -1,0 +1,190 @@
+//! Archives between containers and a snapshot's files. They are never unpacked on this machine.
+
+use std::fs::File;
+use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
+use std::path::Path;
+use std::time::Duration;
+
+use flate2::CrcWriter;
+use futures_util::future::try_join_all;
+use rekind_plugin_api::message::ContainerSpec;
+use rekind_plugin_api::pipe;
+use tokio::sync::Barrier;
+use tokio::task::spawn_blocking;
+
+use super::contents::{exclusions, listing};
+use crate::engine::Engine;
+use crate::host::Snapshot;
+use crate::host::snapshot_mount::MOUNT_POINT;
+use crate::host::snapshots::archive_path;
+use crate::node::{BringUp, restoring};
+use crate::util::error::Context;
+use crate::util::text::last_lines;
+use crate::{Error, Result};
+
+const SCRIPT: &str = include_str!("script");
+/// Not XDG_DATA_HOME: rootless Podman would look for its containers there too, and find none.
+pub(super) const ROOM: &str = "make room there, as with `rekind delete snapshot`, or replace that directory by a link to another disk";
+const ENGINES_ROOM: &str = "check that the engine's disk has room";
+/// A status that tar never has.
+const NOT_LINKED: i32 = 99;
+const LIMIT: Duration = Duration::from_secs(3600);
+const BUFFER_BYTES: usize = 1 << 20;
+
+pub(super) fn private_file(path: &Path) -> io::Result<File> {
+    let mut options = File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.write(true).create_new(true).open(path)
+}
+
+/// Returns the length and the CRC-32, which finds damage at the speed of the disk.
+async fn copy(
+    from: impl Read + Send + 'static,
+    to: impl Write + Send + 'static,
+) -> io::Result<(u64, u32)> {
+    let copy = move || {
+        let mut to = CrcWriter::new(to);
+        let bytes = io::copy(&mut BufReader::with_capacity(BUFFER_BYTES, from), &mut to)?;
+        Ok((bytes, to.crc().sum()))
+    };
+    spawn_blocking(copy).await?
+}
+
+fn node_command(verb: &str) -> impl Iterator<Item = String> {
+    ["/bin/bash", "-c", SCRIPT, "rekind", verb].map(String::from).into_iter()
+}
+
+pub(super) fn saving_node(whole_directories: Vec<String>) -> Vec<String> {
+    node_command("save").chain(whole_directories).collect()
+}
+
+/// For a container that need not be stopped, but is read only once the nodes are.
+pub(super) fn saving_other(command: &[&str]) -> Vec<String> {
+    let gate = ["/bin/sh", "-c", r#"echo && read -r _ && exec "$@""#, "rekind"];
+    gate.iter().chain(command).map(ToString::to_string).collect()
+}
+
+/// `command` prints a line end when its container has stopped, and an archive when it gets one.
+/// Nodes that were saved at different moments would disagree, so it gets it when all have `stopped`.
+pub(super) async fn save(
+    engine: &Engine,
+    container: &str,
+    command: Vec<String>,
+    stopped: &Barrier,
+    directory: &Path,
+) -> Result<(u64, u32)> {
+    let (path, (mut reader, writer), (gate, mut opener)) =
+        (archive_path(directory, container), pipe()?, pipe()?);
+    let write = async {
+        let reader = spawn_blocking(move || reader.0.read(&mut [0]).map(|_| reader)).await;
+        stopped.wait().await;
+        // If the command has ended, its status says why.
+        let _ = opener.0.write_all(b"\n");
+        drop(opener);
+        copy(reader??.0, private_file(&path)?).await
+    };
+    let save = engine.command(container, command).label("saving files").limit(LIMIT);
+    let (written, saved) = tokio::join!(write, save.input_from(gate).output_to(writer).run());
+    let written = written.context(format!("cannot write {}", path.display()));
+    let written = written.map_err(|error| error.with_hint(ROOM))?;
+    saved?;
+    // nerdctl drops the end of a command's output if its reader lags, and reports success.
+    match spawn_blocking(move || is_whole(File::open(path)?)).await {
+        Ok(Ok(true)) => Ok(written),
+        _ => Err(Error::new(format!("the engine has cut the files of {container} short"))
+            .with_hint("try again when the machine is less busy")),
+    }
+}
+
+/// Whether an archive has the two empty blocks that follow its last file.
+fn is_whole(mut archive: impl Read + Seek) -> io::Result<bool> {
+    let mut end = 0;
+    for entry in tar::Archive::new(&mut archive).entries_with_seek()? {
+        let entry = entry?;
+        end = entry.raw_file_position().saturating_add(entry.size());
+    }
+    Ok(end.saturating_add(1024) <= archive.seek(SeekFrom::End(0))?)
+}
+
+pub(crate) async fn verify(snapshot: &Snapshot) -> Result<()> {
+    let checks = snapshot.manifest.containers.iter().map(async |(container, saved)| {
+        let read = async { copy(File::open(snapshot.archive(container))?, io::sink()).await };
+        match read.await {
+            Ok(found) if found == (saved.bytes, saved.crc32) => Ok(()),
+            Ok(_) => Err(snapshot.damaged(format!("{container}.tar does not match its checksum"))),
+            Err(error) => Err(snapshot.damaged(format!("{container}.tar: {error}"))),
+        }
+    });
+    try_join_all(checks).await.map(drop)
+}
+
+/// Gives a node its files, and so lets it boot.
+pub(crate) async fn restore_node(
+    snapshot: &Snapshot,
+    engine: &Engine,
+    spec: &ContainerSpec,
+) -> Result<()> {
+    let node = &*spec.name;
+    if let Some(listing) = listing(snapshot, node)? {
+        let prune = engine.command(node, node_command("prune")).label("deleting files");
+        prune.input(listing).run().await?;
+    }
+    let linked = format!("{}/{node}.tar", MOUNT_POINT);
+    let unpack = |script| {
+        ["/bin/sh".into(), "-c".into(), script, linked.clone()].into_iter().chain(exclusions(spec))
+    };
+    let direct = format!(r#"[ -r "$0" ] || exit {NOT_LINKED}; exec <"$0"; {}"#, restoring());
+    let direct = engine.command(node, unpack(direct)).label("restoring files").limit(LIMIT);
+    match direct.finish().await? {
+        done if done.code == 0 => {}
+        done if done.code == NOT_LINKED => {
+            stream(snapshot, engine, node, unpack(restoring())).await?
+        }
+        done => {
+            return Err(Error::new(format!("cannot restore the files of {node}"))
+                .with_evidence("Command Output", last_lines(&done.errors, 10))
+                .with_hint(ENGINES_ROOM));
+        }
+    }
+    BringUp::new(engine, node).release().await
+}
+
+/// Gives the load balancer or the registry its files.
+pub(crate) async fn restore_other(
+    snapshot: &Snapshot,
+    engine: &Engine,
+    container: &str,
+) -> Result<()> {
+    stream(snapshot, engine, container, ["tar", "-C", "/", "-x"]).await
+}
+
+async fn stream(
+    snapshot: &Snapshot,
+    engine: &Engine,
+    container: &str,
+    command: impl IntoIterator<Item: Into<String>>,
+) -> Result<()> {
+    let (reader, writer) = pipe()?;
+    let mut file = File::open(snapshot.archive(container))?;
+    // tar may end before the padding does. Its status says whether all is there.
+    spawn_blocking(move || io::copy(&mut file, &mut { writer.0 }));
+    let unpack = engine.command(container, command).input_from(reader);
+    let unpacked = unpack.label("restoring files").limit(LIMIT).run().await;
+    unpacked.map(drop).map_err(|error| error.with_hint(ENGINES_ROOM))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::NodeFile;
+
+    #[test]
+    fn an_archive_that_is_cut_anywhere_is_not_whole() {
+        let files = ["/a", "/b"].map(|path| NodeFile::plain(path, [0; 2048]));
+        let bytes = crate::model::files::archive(&files).unwrap();
+        let is_whole = |length| is_whole(io::Cursor::new(&bytes[..length])).unwrap_or(false);
+        assert!(is_whole(bytes.len()));
+        assert!(!(0..2 * 2560 + 1024).any(is_whole));
+    }
+}

@@ -1,0 +1,222 @@
+//! Every operation, with a failure and with a kill at each of its calls in turn.
+
+use std::fs;
+
+use super::Command::{self, *};
+use super::*;
+use crate::ErrorKind;
+use crate::model::NodeRole::{ControlPlane, Worker};
+
+const ALL_OF_IT: &str =
+    "controlPlanes: 2, registry: true, ports: ['8080:30080'], subnet: 10.7.0.0/24";
+
+/// Names the fault if a check of its outcome fails.
+struct Blame<'a>(Fault, &'a [String]);
+
+impl Drop for Blame<'_> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!(
+                "after {:?} in {:#?}",
+                self.0,
+                Vec::from_iter(self.1.iter().enumerate().map(|(n, it)| format!("{n} {it}")))
+            );
+        }
+    }
+}
+
+/// Runs `command` on `before` once for each fault, and has `check` look at what came of it.
+fn at_every_call(
+    before: &World,
+    command: Command,
+    check: impl Fn(&mut World, Fault, Option<Result<()>>),
+) {
+    let clean = command.with(&mut before.clone(), None);
+    clean.outcome.unwrap().unwrap();
+    // To the other commands an interruption is the same as a kill.
+    let is_interruptible = matches!(command, Create(_) | Restore | CreateNode(_));
+    for call in 0..clean.calls.len() {
+        for fault in [Fault::Fail(call), Fault::Kill(call)]
+            .into_iter()
+            .chain(is_interruptible.then_some(Fault::Interrupt(call)))
+        {
+            let _ = fs::remove_dir_all(home().join(".local/state"));
+            let _ = fs::remove_file(home().join("kubeconfig"));
+            if matches!(command, CreateSnapshot) {
+                Snapshot::delete("s").unwrap();
+            }
+            let mut world = before.clone();
+            let Run { outcome, calls, .. } = command.with(&mut world, Some(fault));
+            let _blame = Blame(fault, &calls);
+            check(&mut world, fault, outcome);
+        }
+    }
+}
+
+/// Repeats a command that did not succeed. It may turn out to have been done.
+#[track_caller]
+fn finish(world: &mut World, command: Command, outcome: Option<Result<()>>, if_done: ErrorKind) {
+    if !matches!(outcome, Some(Ok(()))) {
+        command.on(world).unwrap_or_else(|error| assert_eq!(error.kind(), if_done, "{error}"));
+    }
+}
+
+#[track_caller]
+fn nothing_is_left(world: &World) {
+    assert_eq!(Vec::from_iter(world.containers.keys().chain(world.networks.keys())), [""; 0]);
+    let state = fs::read_dir(home().join(".local/state/rekind")).into_iter().flatten();
+    assert_eq!(Vec::from_iter(state.map(|entry| entry.unwrap().file_name())), [""; 0]);
+    assert!(!fs::read_to_string(home().join("kubeconfig")).unwrap_or_default().contains("kind-c"));
+}
+
+/// A command that fails cleans up. After a kill, `delete` does, and so does the command itself.
+fn makes_a_whole_cluster_or_none(command: Command) {
+    at_every_call(&World::default(), command, |world, fault, outcome| match (outcome, fault) {
+        (Some(Ok(())), _) => {
+            Start.on(world).unwrap();
+            world.assert_healthy();
+        }
+        (Some(Err(_)), _) => nothing_is_left(world),
+        (None, Fault::Kill(call)) if call % 2 == 0 => {
+            Delete.on(world).unwrap();
+            nothing_is_left(world);
+        }
+        (None, _) => {
+            (world.objects, world.etcd) = Default::default();
+            command.on(world).unwrap();
+            world.assert_healthy();
+        }
+    });
+}
+
+#[test]
+fn create_cluster() {
+    makes_a_whole_cluster_or_none(Create(ALL_OF_IT));
+}
+
+#[test]
+fn restore_cluster() {
+    CreateSnapshot.on(&mut made("ports: ['8080:30080'], subnet: 10.7.0.0/24")).unwrap();
+    makes_a_whole_cluster_or_none(Restore);
+}
+
+#[test]
+fn delete_cluster() {
+    at_every_call(&made(ALL_OF_IT), Delete, |world, _, _| {
+        Delete.on(world).unwrap();
+        nothing_is_left(world);
+    });
+}
+
+#[test]
+fn stop_cluster() {
+    at_every_call(&made("workers: 1, ports: ['8080:30080']"), Stop, |world, _, _| {
+        Start.on(world).unwrap();
+        assert_eq!(healthy(world), "control-plane worker");
+    });
+}
+
+#[test]
+fn start_cluster() {
+    let mut stopped = made(ALL_OF_IT);
+    Stop.on(&mut stopped).unwrap();
+    at_every_call(&stopped, Start, |world, _, _| {
+        Start.on(world).unwrap();
+        assert_eq!(healthy(world), "control-plane control-plane2");
+    });
+}
+
+#[test]
+fn start_cluster_without_a_control_plane_and_the_load_balancer() {
+    let mut damaged = made("controlPlanes: 2");
+    damaged.containers.retain(|name, _| name == "c-control-plane2");
+    at_every_call(&damaged, Start, |world, _, _| {
+        Start.on(world).unwrap();
+        assert_eq!(healthy(world), "control-plane control-plane2");
+    });
+}
+
+/// The node is there or it is not, whichever of the two commands comes next.
+fn adds_a_whole_node_or_none(role: NodeRole) {
+    at_every_call(&made("workers: 0"), CreateNode(role), |world, fault, outcome| {
+        let is_repeated = matches!(fault, Fault::Kill(call) if call % 2 == 0);
+        if is_repeated { CreateNode(role) } else { Start }.on(world).unwrap();
+        let added = healthy(world).split(' ').count() - 1 - usize::from(is_repeated);
+        assert!(added == 1 || added == 0 && !matches!(outcome, Some(Ok(()))), "{added} are added");
+    });
+}
+
+#[test]
+fn create_worker() {
+    adds_a_whole_node_or_none(Worker);
+}
+
+#[test]
+fn create_control_plane() {
+    adds_a_whole_node_or_none(ControlPlane);
+}
+
+fn deletes_a_node(settings: &'static str, node: &'static str, left: &str) {
+    let mut before = made(settings);
+    CreatePort(node).on(&mut before).unwrap();
+    at_every_call(&before, DeleteNode(node), |world, _, outcome| {
+        let mut started = world.clone();
+        Start.on(&mut started).unwrap();
+        healthy(&started);
+        finish(world, DeleteNode(node), outcome, ErrorKind::NotFound);
+        assert_eq!(healthy(world), left);
+        assert!(world.containers.keys().all(|name| name.starts_with("c-")), "its port is left");
+    });
+}
+
+#[test]
+fn delete_the_last_worker() {
+    deletes_a_node("workers: 1", "worker", "control-plane");
+}
+
+#[test]
+fn delete_the_first_control_plane() {
+    deletes_a_node("controlPlanes: 2", "control-plane", "control-plane2");
+}
+
+#[test]
+fn create_port() {
+    at_every_call(&made("workers: 0"), CreatePort("control-plane"), |world, _, _| {
+        CreatePort("control-plane").on(world).unwrap();
+        assert_eq!((&*healthy(world), world.containers.len()), ("control-plane", 2));
+    });
+}
+
+#[test]
+fn delete_port() {
+    at_every_call(&made("ports: ['8080:30080']"), DeletePort, |world, _, outcome| {
+        finish(world, DeletePort, outcome, ErrorKind::NotFound);
+        assert_eq!((&*healthy(world), world.containers.len()), ("control-plane", 1));
+    });
+}
+
+#[test]
+fn create_snapshot() {
+    at_every_call(&made("workers: 1, registry: true"), CreateSnapshot, |world, _, outcome| {
+        finish(world, CreateSnapshot, outcome, ErrorKind::AlreadyExists);
+        let mut restored = World::default();
+        Restore.on(&mut restored).unwrap();
+        assert_eq!(healthy(&restored), healthy(world));
+    });
+}
+
+#[test]
+fn load_image() {
+    at_every_call(&made("workers: 1"), Load, |world, _, outcome| {
+        finish(world, Load, outcome, ErrorKind::AlreadyExists);
+        assert!(world.containers.values().all(|node| node.has_image));
+    });
+}
+
+#[test]
+fn export_logs() {
+    at_every_call(&made("workers: 0"), ExportLogs, |world, _, outcome| {
+        finish(world, ExportLogs, outcome, ErrorKind::AlreadyExists);
+        assert!(fs::remove_file(home().join("logs/c-control-plane/serial.log")).is_ok());
+    });
+}

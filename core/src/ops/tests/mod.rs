@@ -1,0 +1,148 @@
+//! The operations on the fake engine.
+
+mod every_call;
+mod messages;
+mod repairs;
+
+use serde_json::json;
+
+use crate::cluster::Cluster;
+use crate::config::{self, Overrides};
+use crate::engine::Engine;
+use crate::engine::plugin::Providers;
+use crate::fake::{self, Fake, Fault, Run, World};
+use crate::host::kubeconfig::Kubeconfigs;
+use crate::host::{Snapshot, dirs};
+use crate::model::NodeRole;
+use crate::util::error::unless_interrupted;
+use crate::{Error, Reporter, Result, ops};
+
+/// An object that only the cluster's own etcd has.
+const DATA: &str = "/api/v1/namespaces/default/configmaps/precious";
+
+/// What a user types, for the cluster `c`.
+#[derive(Debug, Clone, Copy)]
+enum Command {
+    /// With the fields of a Settings document.
+    Create(&'static str),
+    Restore,
+    Delete,
+    Start,
+    Stop,
+    CreateNode(NodeRole),
+    DeleteNode(&'static str),
+    ForceDeleteNode(&'static str),
+    CreatePort(&'static str),
+    DeletePort,
+    CreateSnapshot,
+    Load,
+    ExportLogs,
+}
+
+fn home() -> std::path::PathBuf {
+    dirs::base("", "").unwrap()
+}
+
+async fn cluster(engine: &Engine) -> Result<Cluster> {
+    Cluster::find(engine, "c").await?.ok_or_else(|| Error::new("there is no cluster"))
+}
+
+impl Command {
+    async fn execute(self, engine: &Engine, fake: &Fake) -> Result<()> {
+        let (providers, kubeconfigs) =
+            (Providers::only(engine), Kubeconfigs::locate(Some(&home().join("kubeconfig")))?);
+        let options = ops::CreateOptions {
+            skip_checks: true,
+            ..ops::CreateOptions::new(kubeconfigs.clone())
+        };
+        let (overrides, port) = (Overrides::default(), "8080:30080".parse()?);
+        match self {
+            Self::Create(settings) => {
+                let text = format!(
+                    "{{kind: Cluster, apiVersion: kind.x-k8s.io/v1alpha4, name: c}}\n---\n\
+                     {{kind: Settings, apiVersion: rekind.dev/v1alpha1, {settings}}}"
+                );
+                let config = config::parse(text.as_bytes(), "", &overrides, &Reporter::default())?;
+                return ops::create_cluster(&providers, &config, &options, fake.interrupted())
+                    .await
+                    .map(drop);
+            }
+            Self::Restore => {
+                let snapshot = Snapshot::open("s")?;
+                return ops::restore_cluster(
+                    &providers,
+                    &snapshot,
+                    None,
+                    &options,
+                    fake.interrupted(),
+                )
+                .await
+                .map(drop);
+            }
+            Self::Delete => {
+                return unless_interrupted(
+                    fake.interrupted(),
+                    ops::delete_cluster(&providers, "c", Ok(kubeconfigs)),
+                )
+                .await;
+            }
+            _ => {}
+        }
+        let cluster = &cluster(engine).await?;
+        if let Self::CreateNode(role) = self {
+            return ops::create_node(cluster, role, &overrides, &options, fake.interrupted())
+                .await
+                .map(drop);
+        }
+        let work = async {
+            match self {
+                Self::Start => ops::start_cluster(cluster, false).await.map(drop),
+                Self::Stop => ops::stop_cluster(cluster).await,
+                Self::DeleteNode(name) => ops::delete_node(cluster, name, false).await.map(drop),
+                Self::ForceDeleteNode(name) => {
+                    ops::delete_node(cluster, name, true).await.map(drop)
+                }
+                Self::CreatePort(node) => ops::create_port(cluster, &port, Some(node)).await,
+                Self::DeletePort => ops::delete_port(cluster, &port).await.map(drop),
+                Self::CreateSnapshot => ops::create_snapshot(cluster, "s").await.map(drop),
+                Self::Load => {
+                    ops::Loader::new(cluster, &[])?.images(&["web:1".into()], &providers).await
+                }
+                _ => ops::export_logs(cluster, &home().join("logs"), "").await,
+            }
+        };
+        unless_interrupted(fake.interrupted(), work).await
+    }
+
+    fn with(self, world: &mut World, fault: Option<Fault>) -> Run<Result<()>> {
+        fake::run(world, fault, async |engine, fake| self.execute(engine, fake).await)
+    }
+
+    fn on(self, world: &mut World) -> Result<()> {
+        self.with(world, None).outcome.unwrap()
+    }
+}
+
+/// A cluster that was made with these settings, and has some data.
+fn made(settings: &'static str) -> World {
+    let mut world = World::default();
+    Command::Create(settings).on(&mut world).unwrap();
+    world.objects.insert(DATA.into(), json!({ "metadata": { "name": "precious" } }));
+    world
+}
+
+/// What `doctor --name` finds wrong with the cluster itself.
+fn diagnosis(world: &mut World) -> Vec<crate::doctor::Finding> {
+    use crate::doctor::{Status, diagnose};
+    let run =
+        fake::run(world, None, async |engine, _| diagnose(&cluster(engine).await.unwrap()).await);
+    let own = run.outcome.unwrap().into_iter().skip_while(|finding| finding.name != "containers");
+    own.filter(|finding| matches!(finding.status, Status::Fatal | Status::Warning)).collect()
+}
+
+/// Requires a whole cluster with its data, and returns its nodes, without the cluster's name.
+#[track_caller]
+fn healthy(world: &World) -> String {
+    assert!(world.objects.contains_key(DATA));
+    Vec::from_iter(world.assert_healthy().iter().map(|name| &name[2..])).join(" ")
+}

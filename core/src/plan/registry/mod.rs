@@ -1,0 +1,140 @@
+//! A cluster's own registry, and the pull-through caches that clusters share.
+
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, SocketAddr};
+
+use rekind_plugin_api::message::{Attachment, ContainerSpec, Port, Protocol, Volume};
+use serde_json::{Value, json};
+
+use crate::Result;
+use crate::model::{Config, HelperContainer, labels};
+use crate::util::error::Context;
+use crate::util::{digest, yaml};
+
+pub(crate) const PURPOSE: &str = "registry";
+pub(crate) const STORAGE: &str = "/var/lib/registry";
+const IMAGE: &str = "docker.io/library/registry:2.8.3";
+const PORT: u16 = 5000;
+const SERVE: &str = include_str!("serve");
+/// The label of a cache that has refused pushes from the start.
+pub(crate) const READ_ONLY: &str = "dev.rekind.read-only";
+
+pub(crate) fn image(config: &Config) -> Option<&str> {
+    let settings = &config.settings;
+    let is_needed = settings.registry_port.is_some() || !settings.registry_caches.is_empty();
+    is_needed.then(|| settings.registry_image.as_deref().unwrap_or(IMAGE))
+}
+
+pub(crate) fn name(config: &Config) -> String {
+    format!("{}-registry", config.name())
+}
+
+pub(crate) fn address(config: &Config) -> Option<SocketAddr> {
+    config.settings.registry_port.map(|port| (Ipv4Addr::LOCALHOST, port).into())
+}
+
+/// How images name the registry at `upstream`, which may start with `http://`.
+pub(crate) fn host(upstream: &str) -> &str {
+    upstream.trim_start_matches("http://").trim_start_matches("https://")
+}
+
+/// A container is on one network, so each network has caches of its own.
+fn cache_name(upstream: &str, network: &str) -> String {
+    format!("rekind-cache-{}", digest::short(format!("{network} {upstream}")))
+}
+
+/// Each registry that nodes are led away from, and the container that they are led to.
+pub(crate) fn mirrors(config: &Config, network: &str) -> Vec<(String, String)> {
+    let own = config.settings.registry_port.map(|port| (format!("localhost:{port}"), name(config)));
+    let caches = config.settings.registry_caches.iter();
+    caches
+        .map(|upstream| (host(upstream).into(), cache_name(upstream, network)))
+        .chain(own)
+        .collect()
+}
+
+pub(crate) fn containerd_patch(config: &Config, network: &str) -> Result<Option<String>> {
+    let mirror =
+        |(host, container)| (host, json!({ "endpoint": [format!("http://{container}:{PORT}")] }));
+    let mirrors: BTreeMap<_, _> = mirrors(config, network).into_iter().map(mirror).collect();
+    let patch = json!({ "plugins": { "io.containerd.grpc.v1.cri": { "registry": { "mirrors": mirrors } } } });
+    (!mirrors.is_empty()).then(|| toml::to_string(&patch).context("cannot write TOML")).transpose()
+}
+
+/// The ConfigMap from which tools such as Tilt learn where to push.
+pub(crate) fn advertisement(config: &Config) -> Result<Option<Value>> {
+    let Some(port) = config.settings.registry_port else { return Ok(None) };
+    let hosting = yaml::to_string(&json!({
+        "host": format!("localhost:{port}"),
+        "hostFromClusterNetwork": format!("{}:{PORT}", name(config)),
+    }))?;
+    Ok(Some(json!({
+        "metadata": { "name": "local-registry-hosting" },
+        "data": { "localRegistryHosting.v1": hosting },
+    })))
+}
+
+/// The cluster's registry if it has one, and the caches that it uses. `proxy` has the variables
+/// that lead out of the network.
+pub(crate) fn specs(
+    config: &Config,
+    image: &str,
+    network: &str,
+    proxy: &BTreeMap<String, String>,
+) -> Vec<ContainerSpec> {
+    let own = address(config).map(|address| ContainerSpec {
+        ports: vec![Port {
+            host_address: Some(address.ip()),
+            host_port: address.port(),
+            container_port: PORT,
+            protocol: Protocol::Tcp,
+        }],
+        plain_registries: vec![format!("localhost:{}", address.port()), address.to_string()],
+        ..HelperContainer::spec(&name(config), config.name(), PURPOSE)
+    });
+    let caches = config.settings.registry_caches.iter().map(|upstream| {
+        let url = match host(upstream) {
+            "docker.io" => "https://registry-1.docker.io".into(),
+            host if host == upstream => format!("https://{host}"),
+            _ => upstream.clone(),
+        };
+        let mut spec = ContainerSpec {
+            name: cache_name(upstream, network),
+            env: proxy.clone(),
+            restart: true,
+            ..Default::default()
+        };
+        spec.env.insert("REKIND_UPSTREAM".into(), url);
+        spec.env.insert("REKIND_AUTHORITIES".into(), config.settings.ca_certificates.concat());
+        spec.labels.insert(labels::FORMAT.into(), labels::CURRENT_FORMAT.into());
+        spec.labels.insert(labels::CACHE.into(), upstream.clone());
+        spec.labels.insert(READ_ONLY.into(), "true".into());
+        spec
+    });
+    own.into_iter().chain(caches).map(|spec| server(spec, image, network)).collect()
+}
+
+fn server(mut spec: ContainerSpec, image: &str, network: &str) -> ContainerSpec {
+    let config = json!({
+        "version": "0.1",
+        "log": { "level": "warn" },
+        "http": { "addr": format!(":{PORT}") },
+        "storage": {
+            "filesystem": { "rootdirectory": STORAGE },
+            "delete": { "enabled": true },
+            // This binds only clients. A cache still stores what it fetches, and drops what is old.
+            "maintenance": { "readonly": { "enabled": spec.labels.contains_key(READ_ONLY) } },
+        },
+    });
+    spec.env.insert("REKIND_CONFIG".into(), config.to_string());
+    // Release 3 would try to send traces to a collector.
+    spec.env.insert("OTEL_TRACES_EXPORTER".into(), "none".into());
+    spec.labels.insert(labels::NETWORK.into(), network.into());
+    ContainerSpec {
+        image: image.into(),
+        command: ["/bin/sh", "-c", SERVE].map(Into::into).into(),
+        volumes: vec![Volume { target: STORAGE.into(), may_be_empty: true }],
+        network: Some(Attachment { network: network.into(), ..Attachment::default() }),
+        ..spec
+    }
+}
