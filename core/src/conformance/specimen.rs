@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io, process};
 
-use ring::digest::{SHA256, digest};
 use serde_json::json;
 use tar::{Builder, EntryType, Header};
 
 use crate::Result;
+use crate::util::digest::sha256;
 use crate::util::error::Context;
 
 /// All that the checks run in a container. A node image has them too.
@@ -120,8 +120,4 @@ fn tar(files: &Files) -> io::Result<Vec<u8>> {
         archive.append_data(&mut header, path, contents)?;
     }
     archive.into_inner()
-}
-
-fn sha256(bytes: &[u8]) -> String {
-    digest(&SHA256, bytes).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -3,6 +3,45 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+/// The user's directories, which all programs share.
+struct Bases {
+    config: PathBuf,
+    cache: PathBuf,
+    data: PathBuf,
+    state: PathBuf,
+    runtime: PathBuf,
+}
+
+impl Bases {
+    /// XDG's, on macOS too. On Windows they are all `%LOCALAPPDATA%`.
+    #[cfg(not(test))]
+    fn find() -> Option<Self> {
+        use etcetera::base_strategy::{BaseStrategy, Xdg};
+
+        let local = crate::util::env::variable("LOCALAPPDATA").map(PathBuf::from);
+        if let Some(local) = local.filter(|path| cfg!(windows) && path.is_absolute()) {
+            let [config, cache, data, state, runtime] = [(); 5].map(|()| local.clone());
+            return Some(Self { config, cache, data, state, runtime });
+        }
+        let xdg = Xdg::new().ok()?;
+        Some(Self {
+            config: xdg.config_dir(),
+            cache: xdg.cache_dir(),
+            data: xdg.data_dir(),
+            state: xdg.state_dir()?,
+            runtime: xdg.runtime_dir().unwrap_or_else(|| xdg.home_dir().into()),
+        })
+    }
+
+    #[cfg(test)]
+    fn find() -> Option<Self> {
+        let [config, cache, data, state, runtime] =
+            [".config", ".cache", ".local/share", ".local/state", ""]
+                .map(|it| base("", it).unwrap());
+        Some(Self { config, cache, data, state, runtime })
+    }
+}
+
 #[cfg(test)]
 thread_local! {
     /// Each test has a thread, and so a home, of its own.
@@ -14,41 +53,29 @@ pub(crate) fn base(_: &str, below_home: &str) -> Option<PathBuf> {
     Some(HOME.with(|home| home.path().join(below_home)))
 }
 
-#[cfg(not(test))]
-fn base(xdg_variable: &str, below_home: &str) -> Option<PathBuf> {
-    let given =
-        crate::util::env::variable(if cfg!(windows) { "LOCALAPPDATA" } else { xdg_variable });
-    let given = given.map(PathBuf::from).filter(|path| path.is_absolute());
-    given.or_else(|| Some(std::env::home_dir()?.join(below_home)))
-}
-
-fn directory(xdg_variable: &str, below_home: &str) -> Option<PathBuf> {
-    Some(base(xdg_variable, below_home)?.join("rekind"))
-}
-
 /// Where systemd finds the user's units.
 pub(crate) fn unit_directory() -> Option<PathBuf> {
-    Some(base("XDG_CONFIG_HOME", ".config")?.join("systemd/user"))
+    Some(Bases::find()?.config.join("systemd/user"))
 }
 
 /// For locks that are about no one cluster.
 pub(crate) fn runtime_directory() -> Option<PathBuf> {
-    base("XDG_RUNTIME_DIR", "")
+    Some(Bases::find()?.runtime)
 }
 
 /// For downloads.
 pub(crate) fn cache_directory() -> Option<PathBuf> {
-    directory("XDG_CACHE_HOME", ".cache")
+    Some(Bases::find()?.cache.join("rekind"))
 }
 
 /// For what the user has asked to keep.
 pub(crate) fn data_directory() -> Option<PathBuf> {
-    directory("XDG_DATA_HOME", ".local/share")
+    Some(Bases::find()?.data.join("rekind"))
 }
 
 /// For files about clusters.
 pub(crate) fn state_directory() -> Option<PathBuf> {
-    directory("XDG_STATE_HOME", ".local/state")
+    Some(Bases::find()?.state.join("rekind"))
 }
 
 /// A file about a cluster, which outlasts a reboot and can be deleted. A label can hold any name,

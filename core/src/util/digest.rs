@@ -1,8 +1,10 @@
-use ring::digest::{SHA256, digest};
+//! Digests of what fits in memory.
+
+use sha2::{Digest, Sha256};
 
 /// In hexadecimal.
 pub(crate) fn sha256(bytes: impl AsRef<[u8]>) -> String {
-    digest(&SHA256, bytes.as_ref()).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(Sha256::digest(bytes))
 }
 
 /// Enough of a digest to tell apart the things of one machine.

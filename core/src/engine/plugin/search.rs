@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 
 use rekind_plugin_api::{Error, ErrorKind, Result};
 
+use crate::host::dirs;
+
 pub(super) const PLUGIN_PATH: &str = "REKIND_PLUGIN_PATH";
 const STEM: &str = "rekind_provider_";
 const MAX_NAME_BYTES: usize = 64;
@@ -87,7 +89,8 @@ fn explicit(list: &OsStr) -> Result<Vec<PathBuf>> {
 
 fn standard() -> Vec<PathBuf> {
     let plugins = |base: &Path| base.join("rekind").join("plugins");
-    let mut directories = Vec::from_iter(data_home().as_deref().map(plugins));
+    let own = dirs::data_directory().filter(|path| path.is_absolute());
+    let mut directories = Vec::from_iter(own.map(|path| path.join("plugins")));
     // Through a link in ~/bin, say, the libraries are still beside the real file.
     let program = std::env::current_exe().and_then(|path| path.canonicalize());
     if let Some(beside) = program.as_deref().ok().and_then(Path::parent) {
@@ -100,13 +103,6 @@ fn standard() -> Vec<PathBuf> {
     let mut seen = BTreeSet::new();
     directories.retain(|directory| seen.insert(directory.clone()));
     directories
-}
-
-fn data_home() -> Option<PathBuf> {
-    let variable = if cfg!(windows) { "LOCALAPPDATA" } else { "XDG_DATA_HOME" };
-    let set = std::env::var_os(variable).map(PathBuf::from);
-    let default = std::env::home_dir().map(|home| home.join(".local").join("share"));
-    set.into_iter().chain(default).find(|path| path.is_absolute())
 }
 
 #[cfg(all(test, unix))]

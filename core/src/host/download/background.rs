@@ -68,6 +68,8 @@ impl<R: Read> Read for Watched<R> {
 }
 
 /// Copies all of `from` to `to`, and returns its digest in hexadecimal.
+///
+/// ring has assembly for processors without SHA extensions, where `sha2` has only portable code.
 pub(crate) fn copy_and_digest(
     mut from: impl Read,
     mut to: impl io::Write,
@@ -77,9 +79,7 @@ pub(crate) fn copy_and_digest(
     let mut buffer = vec![0; 128 * 1024];
     loop {
         match from.read(&mut buffer) {
-            Ok(0) => {
-                return Ok(digest.finish().as_ref().iter().map(|b| format!("{b:02x}")).collect());
-            }
+            Ok(0) => return Ok(hex::encode(digest.finish())),
             Ok(count) => {
                 digest.update(&buffer[..count]);
                 to.write_all(&buffer[..count])?;

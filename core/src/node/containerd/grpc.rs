@@ -1,51 +1,69 @@
-//! Plain gRPC calls to a node's containerd, for a machine that sees the node's files.
+//! gRPC calls to a node's containerd, for a machine that sees the node's files.
 
 use std::path::Path;
 use std::time::Duration;
 
-use bytes::Bytes;
-use http_body_util::{BodyExt, Full, Limited};
-use hyper::Request;
+use futures_util::{TryFutureExt, TryStreamExt};
+use http_body_util::Limited;
+use hyper::Uri;
 use hyper::client::conn::http2;
+use hyper::http::uri::PathAndQuery;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use prost::Message;
 use tokio::task::JoinSet;
+use tonic::client::Grpc;
+use tonic::metadata::MetadataValue;
+use tonic_prost::ProstCodec;
 
 use crate::util::error::Context;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 const SOCKET: &str = "run/containerd/containerd.sock";
 const TIME_LIMIT: Duration = Duration::from_secs(5);
 const MAX_REPLY_BYTES: usize = 16 << 20;
 
-/// Calls a method such as `package.Service/Method`, in the node whose `/` is `root`.
-pub(super) async fn call<R>(root: &Path, method: &str, request: impl Message) -> Result<R>
-where
-    R: Message + Default,
-{
-    let exchange = exchange(root, method, frame(&request.encode_to_vec())?);
-    let reply = tokio::time::timeout(TIME_LIMIT, exchange).await.context(method)?;
-    read(&reply.context(method)?).context(method)
+/// Calls a method such as `/package.Service/Method`, in the node whose `/` is `root`.
+pub(super) async fn call<R: Message + Default + 'static>(
+    root: &Path,
+    method: &'static str,
+    request: impl Message + 'static,
+) -> Result<R> {
+    let reply = stream(root, method, request).await?.pop();
+    reply.ok_or_else(|| Error::new("the reply has no message").context(method))
 }
 
-async fn exchange(root: &Path, method: &str, body: Bytes) -> Result<Bytes> {
+/// As [`call`], for a method that answers with any number of messages.
+pub(super) async fn stream<R: Message + Default + 'static>(
+    root: &Path,
+    method: &'static str,
+    request: impl Message + 'static,
+) -> Result<Vec<R>> {
+    let replies = tokio::time::timeout(TIME_LIMIT, exchange(root, method, request)).await;
+    let silent = |_| Err(Error::of(ErrorKind::TimedOut, "containerd does not answer"));
+    replies.unwrap_or_else(silent).context(method)
+}
+
+async fn exchange<R: Message + Default + 'static>(
+    root: &Path,
+    method: &'static str,
+    request: impl Message + 'static,
+) -> Result<Vec<R>> {
     let stream = connect(&root.join(SOCKET)).await.context(SOCKET)?;
     let handshake = http2::handshake(TokioExecutor::new(), TokioIo::new(stream));
     let (mut sender, connection) = handshake.await.context("no HTTP/2")?;
     let mut tasks = JoinSet::new();
     tasks.spawn(connection);
-    let request = Request::post(format!("http://containerd/{method}"))
-        .header("content-type", "application/grpc")
-        .header("te", "trailers")
-        .header("containerd-namespace", "k8s.io")
-        .body(Full::new(body));
-    let response = sender.send_request(request.context("no request")?).await.context("no reply")?;
-    let reply = Limited::new(response.into_body(), MAX_REPLY_BYTES).collect().await;
-    let reply = reply.map_err(|error| Error::new(error.to_string()))?;
-    match reply.trailers().and_then(|trailers| trailers.get("grpc-status")) {
-        Some(status) if status == "0" => Ok(reply.to_bytes()),
-        _ => Err(Error::new("containerd refuses it")),
-    }
+    // tonic's own limit is for each message of a stream.
+    let service = tower::service_fn(move |request| {
+        sender.send_request(request).map_ok(|it| it.map(|body| Limited::new(body, MAX_REPLY_BYTES)))
+    });
+    let mut client = Grpc::with_origin(service, Uri::from_static("http://containerd"))
+        .max_decoding_message_size(MAX_REPLY_BYTES);
+    let mut request = tonic::Request::new(request);
+    request.metadata_mut().insert("containerd-namespace", MetadataValue::from_static("k8s.io"));
+    let path = PathAndQuery::from_static(method);
+    let replies = client.server_streaming(request, path, ProstCodec::new()).await;
+    replies.context("no reply")?.into_inner().try_collect().await.context("no whole reply")
 }
 
 #[cfg(unix)]
@@ -58,57 +76,43 @@ async fn connect(_: &Path) -> std::io::Result<tokio::io::Empty> {
     Err(std::io::ErrorKind::Unsupported.into())
 }
 
-/// Before a message come a zero, for "not compressed", and its length.
-fn frame(message: &[u8]) -> Result<Bytes> {
-    let length = u32::try_from(message.len()).context("the message is too long")?;
-    Ok([&[0][..], &length.to_be_bytes(), message].concat().into())
-}
-
-/// A stream's messages are merged, which joins their lists.
-fn read<R: Message + Default>(mut reply: &[u8]) -> Result<R> {
-    let mut merged = R::default();
-    loop {
-        let (message, rest) =
-            unframe(reply).ok_or_else(|| Error::new("the reply is not plain messages"))?;
-        merged.merge(message).context("the reply cannot be read")?;
-        if rest.is_empty() {
-            return Ok(merged);
-        }
-        reply = rest;
-    }
-}
-
-fn unframe(reply: &[u8]) -> Option<(&[u8], &[u8])> {
-    let (length, rest) = reply.strip_prefix(&[0])?.split_first_chunk()?;
-    rest.split_at_checked(u32::from_be_bytes(*length).try_into().ok()?)
-}
-
-#[cfg(test)]
+#[cfg(all(test, unix))]
 mod tests {
-    use proptest::prelude::*;
+    use std::convert::Infallible;
+
+    use bytes::Bytes;
+    use http_body_util::{BodyExt, Full};
+    use hyper::{HeaderMap, Request, Response};
 
     use super::*;
 
-    proptest! {
-        #![proptest_config(rekind_tests::fuzz::seeded(256))]
+    const A_AND_B: &[u8] = b"\0\0\0\0\x03\x0a\x01a\0\0\0\0\x03\x0a\x01b";
 
-        #[test]
-        fn a_reply_is_read_whole_or_not_at_all(text: String, cut: prop::sample::Index) {
-            let reply = frame(&text.encode_to_vec()).unwrap();
-            prop_assert_eq!(read::<String>(&reply).unwrap(), text);
-            prop_assert!(read::<String>(&reply[..cut.index(reply.len())]).is_err());
-        }
+    /// What is read from a server that sends this body, and then this status.
+    async fn read(body: &'static [u8], status: u16) -> Result<Vec<String>> {
+        let root = tempfile::tempdir().unwrap();
+        let socket = root.path().join(SOCKET);
+        std::fs::create_dir_all(socket.parent().unwrap()).unwrap();
+        let listener = tokio::net::UnixListener::bind(socket).unwrap();
+        let answer = hyper::service::service_fn(move |request: Request<_>| async move {
+            assert_eq!(request.uri().path(), "/test.Letters/List");
+            assert_eq!(request.headers()["containerd-namespace"], "k8s.io");
+            let trailers = HeaderMap::from_iter([("grpc-status".parse().unwrap(), status.into())]);
+            let trailers = std::future::ready(Some(Ok(trailers)));
+            Ok::<_, Infallible>(Response::new(Full::<Bytes>::from(body).with_trailers(trailers)))
+        });
+        tokio::spawn(async move {
+            let client = TokioIo::new(listener.accept().await.unwrap().0);
+            let server = hyper::server::conn::http2::Builder::new(TokioExecutor::new());
+            server.serve_connection(client, answer).await
+        });
+        stream(root.path(), "/test.Letters/List", ()).await
     }
 
-    #[test]
-    fn a_stream_is_read_to_its_end() {
-        let reply = b"\0\0\0\0\x03\x0a\x01a\0\0\0\0\x03\x0a\x01b";
-        assert_eq!(read::<String>(reply).unwrap(), "b");
-    }
-
-    #[test]
-    fn a_compressed_reply_is_refused() {
-        assert_eq!(read::<String>(b"\0\0\0\0\x03\x0a\x01a").unwrap(), "a");
-        assert!(read::<String>(b"\x01\0\0\0\x03\x0a\x01a").is_err());
+    #[tokio::test]
+    async fn a_stream_is_read_whole_or_not_at_all() {
+        assert_eq!(read(A_AND_B, 0).await.unwrap(), ["a", "b"]);
+        assert!(read(A_AND_B, 13).await.is_err());
+        assert!(read(&A_AND_B[..A_AND_B.len() - 1], 0).await.is_err());
     }
 }

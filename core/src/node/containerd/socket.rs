@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use prost::Message;
 
-use super::grpc::call;
+use super::grpc::{call, stream};
 use crate::{Error, Result};
 
 /// containerd in the node whose `/` is at this path.
@@ -18,26 +18,27 @@ impl Socket {
     pub(crate) async fn images(&self, filters: &[String]) -> Result<HashMap<String, String>> {
         let request = Filters { filters: filters.into() };
         let Images { images } =
-            call(&self.0, "containerd.services.images.v1.Images/List", request).await?;
+            call(&self.0, "/containerd.services.images.v1.Images/List", request).await?;
         Ok(images.into_iter().map(|image| (image.name, image.target.digest)).collect())
     }
 
     /// The labels of every blob, by its digest.
     pub(crate) async fn blobs(&self) -> Result<HashMap<String, Vec<(String, String)>>> {
-        let Blobs { blobs } =
-            call(&self.0, "containerd.services.content.v1.Content/List", ()).await?;
-        Ok(blobs.into_iter().map(|blob| (blob.digest, Vec::from_iter(blob.labels))).collect())
+        let batches: Vec<Blobs> =
+            stream(&self.0, "/containerd.services.content.v1.Content/List", ()).await?;
+        let blobs = batches.into_iter().flat_map(|batch| batch.blobs);
+        Ok(blobs.map(|blob| (blob.digest, Vec::from_iter(blob.labels))).collect())
     }
 
     pub(crate) async fn is_version_1(&self) -> Result<bool> {
         let Version { version } =
-            call(&self.0, "containerd.services.version.v1.Version/Version", ()).await?;
+            call(&self.0, "/containerd.services.version.v1.Version/Version", ()).await?;
         Ok(version.trim_start_matches('v').starts_with("1."))
     }
 
     /// The snapshotter that pods' images are unpacked for.
     pub(crate) async fn snapshotter(&self) -> Result<String> {
-        let found: FileSystems = call(&self.0, "runtime.v1.ImageService/ImageFsInfo", ()).await?;
+        let found: FileSystems = call(&self.0, "/runtime.v1.ImageService/ImageFsInfo", ()).await?;
         let name = found.snapshotter().map(String::from);
         name.ok_or_else(|| Error::new("the snapshotter's directory is not named after it"))
     }
