@@ -1,17 +1,12 @@
 //! Reading a patch's YAML.
 //!
-//! A general parser would lose two things: that a key was written twice, which kind allows, and
-//! how a flag's value was spelt. `emulated-version: 1.30` must not become `1.3`.
+//! Unlike in other YAML, a key may be written twice, as kind allows, and a flag's value keeps its
+//! spelling: `emulated-version: 1.30` must not become `1.3`.
 
-use std::fmt;
-
-use serde::Deserialize;
-use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess};
-use serde_json::{Map, Value};
-use serde_saphyr::DuplicateKeyPolicy;
+use serde_json::Value;
 
 use super::args;
-use crate::{Error, Result};
+use crate::util::yaml::{Content, Documents, Node, SyntaxError, scalar};
 
 /// One YAML document.
 #[derive(Debug, Default)]
@@ -22,111 +17,97 @@ pub(super) struct Document {
 }
 
 /// The documents of `text` that are not empty. Lines in errors count from the start of `text`.
-pub(super) fn documents(text: &str) -> Result<Vec<Document>> {
+pub(super) fn documents(text: &str) -> Result<Vec<Document>, SyntaxError> {
     let mut documents = Vec::new();
-    let mut first_line = 0;
+    let mut lines_before = 0;
     let lines: Vec<_> = text.split_inclusive('\n').enumerate().collect();
     // kind splits by lines, and so takes `-----` for a separator too.
     for part in lines.split(|&(number, line)| number > 0 && line.starts_with("---")) {
         let yaml: String = part.iter().map(|&(_, line)| line).collect();
-        let document = parse(&yaml).map_err(|error| {
-            let again = parse(&("\n".repeat(first_line) + &yaml));
-            Error::new(again.err().unwrap_or(error).to_string())
+        let document = document(&yaml).map_err(|mut error| {
+            error.at.line += lines_before;
+            error
         })?;
         documents.extend((!document.value.is_null()).then_some(document));
-        first_line += part.len() + 1;
+        lines_before += part.len() + 1;
     }
     Ok(documents)
 }
 
-fn parse(yaml: &str) -> std::result::Result<Document, serde_saphyr::Error> {
-    // Aliases may multiply a document, but only in proportion to its length.
-    let limit = 1024 + 16 * yaml.len();
-    let options = serde_saphyr::options! {
-        budget: serde_saphyr::budget! { max_nodes: limit, max_total_scalar_bytes: limit },
-        duplicate_keys: DuplicateKeyPolicy::PassThrough,
-        legacy_octal_numbers: true,
-        with_snippet: false,
-    };
-    serde_saphyr::from_str_with_options(yaml, options)
-}
-
-impl<'de> Deserialize<'de> for Document {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Self, D::Error> {
-        let mut repeated_keys = Vec::new();
-        let reader = Reader { place: Place::Elsewhere, repeated_keys: &mut repeated_keys };
-        Ok(Self { value: reader.deserialize(deserializer)?, repeated_keys })
+fn document(yaml: &str) -> Result<Document, SyntaxError> {
+    let mut reader = Documents::embedded(yaml).allowing_repeated_keys();
+    let Some(node) = reader.next().transpose()? else { return Ok(Document::default()) };
+    if let Some(another) = reader.next().transpose()? {
+        return Err(SyntaxError::new(another.at, "another document must follow a line of `---`"));
     }
+    Ok(Document { value: value(&node)?, repeated_keys: reader.repeated_keys() })
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Place {
-    /// A map of flags, a list of them, or an item of that list. The values here are text.
-    Flags,
-    Elsewhere,
-}
-
-struct Reader<'a> {
-    place: Place,
-    repeated_keys: &'a mut Vec<String>,
-}
-
-impl<'de> DeserializeSeed<'de> for Reader<'_> {
-    type Value = Value;
-
-    fn deserialize<D: Deserializer<'de>>(self, from: D) -> std::result::Result<Value, D::Error> {
-        from.deserialize_any(self)
-    }
-}
-
-macro_rules! scalars {
-    ($($visit:ident($type:ty)),*) => {$(
-        fn $visit<E: de::Error>(self, value: $type) -> std::result::Result<Value, E> {
-            Ok(value.into())
+fn value(node: &Node) -> Result<Value, SyntaxError> {
+    let field = |key, node| if args::is_key(key) { flags(node) } else { value(node) };
+    match &node.content {
+        Content::List(items) => items.iter().map(value).collect(),
+        Content::Map(map) => {
+            map.iter().map(|it| Ok((&*it.key, field(&it.key, &it.value)?))).collect()
         }
-    )*};
+        Content::Scalar { text, plain: true } => Ok(unquoted(text)),
+        _ => Ok(node.to_value()),
+    }
 }
 
-impl<'de> de::Visitor<'de> for Reader<'_> {
-    type Value = Value;
+/// More forgiving than Go: a boolean may have any case, and `08`, which is no octal, stays text.
+fn unquoted(text: &str) -> Value {
+    let is_digits = text.bytes().all(|byte| byte.is_ascii_digit());
+    match scalar::boolean(&text.to_ascii_lowercase())
+        .map_or_else(|| scalar::resolve(text), Value::Bool)
+    {
+        number if number.is_f64() && is_digits => text.into(),
+        other => other,
+    }
+}
 
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a value that JSON can hold")
+/// A map of flags, a list of them, or an item of that list.
+fn flags(node: &Node) -> Result<Value, SyntaxError> {
+    match &node.content {
+        Content::List(items) => items.iter().map(flags).collect(),
+        Content::Map(map) => map.iter().map(|it| Ok((&*it.key, spelling(&it.value)?))).collect(),
+        _ => Ok(node.to_value()),
+    }
+}
+
+fn spelling(node: &Node) -> Result<Value, SyntaxError> {
+    match node.content {
+        Content::Null | Content::Scalar { .. } => Ok(node.text().into()),
+        _ => Err(SyntaxError::new(node.at, "a flag's value must be text, not a list or a map")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_last_value_of_a_repeated_key_counts_in_a_merged_map_too() {
+        let [read] = &documents("a: &a {p: 1, p: 2}\nb: 1\nb: {<<: *a}").unwrap()[..] else {
+            panic!("expected one document")
+        };
+        assert_eq!(read.value, json!({"a": {"p": 2}, "b": {"p": 2}}));
+        assert_eq!(read.repeated_keys, ["p", "b"]);
     }
 
-    scalars!(visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str));
-
-    fn visit_unit<E: de::Error>(self) -> std::result::Result<Value, E> {
-        Ok(Value::Null)
+    #[test]
+    fn slips_in_booleans_and_numbers_are_forgiven() {
+        let read = documents("[FAlse, 'yes', 08, 010, 1.5]").unwrap();
+        assert_eq!(read[0].value, json!([false, "yes", "08", 8, 1.5]));
     }
 
-    fn visit_none<E: de::Error>(self) -> std::result::Result<Value, E> {
-        Ok(Value::Null)
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> std::result::Result<Value, A::Error> {
-        let Self { place, repeated_keys } = self;
-        let mut list = Vec::new();
-        while let Some(item) = items.next_element_seed(Reader { place, repeated_keys })? {
-            list.push(item);
-        }
-        Ok(list.into())
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> std::result::Result<Value, A::Error> {
-        let repeated_keys = self.repeated_keys;
-        let mut map = Map::new();
-        while let Some(key) = entries.next_key::<String>()? {
-            let value = if self.place == Place::Flags {
-                entries.next_value::<Option<String>>()?.into()
-            } else {
-                let place = if args::is_key(&key) { Place::Flags } else { Place::Elsewhere };
-                entries.next_value_seed(Reader { place, repeated_keys })?
-            };
-            if map.insert(key.clone(), value).is_some() {
-                repeated_keys.push(key);
-            }
-        }
-        Ok(map.into())
+    #[test]
+    fn a_short_patch_cannot_grow_as_large_as_a_config() {
+        let level = |n| format!("k{n}: &k{n} [{}]\n", format!("*k{},", n - 1).repeat(9));
+        let text = format!("k0: &k0 x\n{}", (1..=5).map(level).collect::<String>());
+        assert!(crate::util::yaml::parse(&text).is_ok());
+        assert!(documents(&text).unwrap_err().message.contains("aliases expand"));
     }
 }

@@ -3,7 +3,7 @@
 //! `yes` and `off` are booleans, `0644` is octal, `<<` merges, and a repeated key is an error.
 //! No error shows a value from the input, which may hold private keys.
 
-mod scalar;
+pub(crate) mod scalar;
 mod tree;
 
 use std::borrow::Cow;
@@ -11,7 +11,7 @@ use std::borrow::Cow;
 use serde_json::Value;
 
 use crate::util::error::Context;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 pub(crate) use tree::{Content, Documents, Node, Position, SyntaxError};
 
@@ -20,7 +20,10 @@ pub(crate) fn parse(text: &str) -> Result<Value> {
     let mut documents = parse_all(text)?;
     match documents.len() {
         0 | 1 => Ok(documents.pop().unwrap_or_default()),
-        count => Err(Error::new(format!("expected one YAML document, found {count}"))),
+        count => Err(Error::of(
+            ErrorKind::InvalidInput,
+            format!("expected one YAML document, found {count}"),
+        )),
     }
 }
 

@@ -1,6 +1,6 @@
 //! Documents as trees that remember where each node stands and how it was spelt.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::fmt;
 use std::rc::Rc;
 
@@ -8,7 +8,7 @@ use serde_json::Value;
 use serde_saphyr::granit_parser::{Event, Marker, Options, Parser, ScalarStyle, StrInput, Tag};
 
 use super::scalar;
-use crate::Error;
+use crate::{Error, ErrorKind};
 
 const MAX_DEPTH: usize = 64;
 /// How much aliases may add to one text, counting `NODE_WEIGHT` for a node and one for a byte.
@@ -36,7 +36,7 @@ pub(crate) struct SyntaxError {
 }
 
 impl SyntaxError {
-    pub(super) fn new(at: Position, message: impl Into<String>) -> Self {
+    pub(crate) fn new(at: Position, message: impl Into<String>) -> Self {
         Self { at, message: message.into() }
     }
 }
@@ -49,7 +49,7 @@ impl fmt::Display for Position {
 
 impl From<SyntaxError> for Error {
     fn from(error: SyntaxError) -> Self {
-        Self::new(format!("{}: {}", error.at, error.message))
+        Self::of(ErrorKind::InvalidInput, format!("{}: {}", error.at, error.message))
     }
 }
 
@@ -132,6 +132,9 @@ pub(crate) struct Documents<'a> {
     parser: Parser<'a, StrInput<'a>>,
     anchors: HashMap<usize, Node>,
     expansion: usize,
+    max_expansion: usize,
+    /// None if a repeated key is an error.
+    repeated_keys: Option<Vec<String>>,
     last: Position,
     failed: bool,
 }
@@ -144,9 +147,28 @@ impl<'a> Documents<'a> {
             parser: Parser::new_from_str_with_options(text, options),
             anchors: HashMap::new(),
             expansion: 0,
+            max_expansion: MAX_EXPANSION,
+            repeated_keys: None,
             last: Position { line: 1, column: 1 },
             failed: false,
         }
+    }
+
+    /// For a text inside another, which can hold thousands: aliases may multiply it only in
+    /// proportion to its length.
+    pub(crate) fn embedded(text: &'a str) -> Self {
+        let nodes = 1024 + 16 * text.len();
+        Self { max_expansion: nodes * (NODE_WEIGHT + 1), ..Self::new(text) }
+    }
+
+    /// Lets the last value of a repeated key count.
+    pub(crate) fn allowing_repeated_keys(self) -> Self {
+        Self { repeated_keys: Some(Vec::new()), ..self }
+    }
+
+    /// The keys that a map has repeated so far.
+    pub(crate) fn repeated_keys(self) -> Vec<String> {
+        self.repeated_keys.unwrap_or_default()
     }
 
     /// The next node, or None where the list, map or text ends.
@@ -183,9 +205,12 @@ impl<'a> Documents<'a> {
         };
         self.check_depth(depth + node.depth)?;
         self.expansion += node.weight;
-        if self.expansion > MAX_EXPANSION {
-            let limit = MAX_EXPANSION >> 20;
-            return Err(SyntaxError::new(at, format!("aliases expand to more than {limit} MiB")));
+        if self.expansion > self.max_expansion {
+            let limit = match self.max_expansion >> 10 {
+                kib @ ..1024 => format!("{kib} KiB"),
+                kib => format!("{} MiB", kib >> 10),
+            };
+            return Err(SyntaxError::new(at, format!("aliases expand to more than {limit}")));
         }
         Ok(Node { at, ..node.clone() })
     }
@@ -203,7 +228,9 @@ impl<'a> Documents<'a> {
     }
 
     fn map(&mut self, depth: usize) -> Result<Content, SyntaxError> {
-        let (mut entries, mut merged, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+        let (mut entries, mut merged) = (Vec::new(), Vec::new());
+        // Each key's place in `entries`, where `<<` has none.
+        let mut places = HashMap::new();
         while let Some(Node { at, content, .. }) = self.node(depth)? {
             let (key, plain) = match content {
                 Content::Scalar { text, plain } => (text, plain),
@@ -211,17 +238,23 @@ impl<'a> Documents<'a> {
                 _ => return Err(SyntaxError::new(at, "a key cannot be a list or a map")),
             };
             let Some(value) = self.node(depth)? else { break };
-            if !seen.insert(key.clone()) {
-                return Err(SyntaxError::new(at, format!("duplicate key {key:?}")));
+            if places.contains_key(&key) {
+                let duplicate = || SyntaxError::new(at, format!("duplicate key {key:?}"));
+                self.repeated_keys.as_mut().ok_or_else(duplicate)?.push(key.to_string());
             }
-            if plain && &*key == "<<" {
-                merged.extend(merge_sources(&value)?);
-            } else {
-                entries.push(Entry { key, at, value });
+            let place = places.entry(key.clone()).or_insert(None);
+            match *place {
+                _ if plain && &*key == "<<" => merged.extend(merge_sources(&value)?),
+                Some(index) => entries[index] = Entry { key, at, value },
+                None => {
+                    *place = Some(entries.len());
+                    entries.push(Entry { key, at, value });
+                }
             }
         }
         // The map's own keys win, and then the earlier of those merged in.
-        entries.extend(merged.into_iter().filter(|entry| seen.insert(entry.key.clone())));
+        entries
+            .extend(merged.into_iter().filter(|it| places.insert(it.key.clone(), None).is_none()));
         Ok(Content::Map(entries.into()))
     }
 }
