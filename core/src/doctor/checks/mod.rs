@@ -58,7 +58,7 @@ pub(super) struct Case<'a> {
 
 impl Check {
     pub(super) fn run(&self, case: &Case) -> Finding {
-        let unknown = || match case.machine.has("disk-free") {
+        let unknown = || match case.machine.node.is_some() {
             true => Finding::unknown("this cannot be seen from here, or from a node"),
             false => Finding::unknown("this cannot be seen without a node")
                 .remedy("pull the node image, or name one that is present with --image"),

@@ -1,18 +1,17 @@
 //! The kernel's networking, and the ways into and out of a cluster.
 
-use std::net::Ipv4Addr;
-
-use ipnet::{IpNet, Ipv4Net};
+use ipnet::IpNet;
 use rekind_plugin_api::message::{Location, Proxies};
 
 use super::{Case, Finding, Machine};
+use crate::doctor::machine::Route;
 use crate::host::ports::HostPorts;
 use crate::model::{HostPort, IpFamily, PortMapping, ProxyMode};
 use crate::plan::{containers, http_proxy};
 
 pub(super) fn modules(case: &Case) -> Option<Finding> {
-    let kernel = case.machine.text("kernel")?;
-    let lacks = |name: &str| case.machine.all("absent-module").any(|absent| absent == name);
+    let kernel = case.machine.kernel.as_ref()?;
+    let lacks = |name: &str| kernel.absent_modules.contains(name);
     let mode = case.config.map_or(ProxyMode::Iptables, |config| config.networking.proxy_mode);
     let (iptables, fuller) = (mode == ProxyMode::Iptables, "use a kernel that has it");
     let other_mode = "set networking.kubeProxyMode to iptables, or use a kernel that has it";
@@ -36,24 +35,27 @@ pub(super) fn modules(case: &Case) -> Option<Finding> {
         Some((name, _, consequence, remedy)) => {
             Finding::warning(format!("the kernel lacks {name}")).so(consequence).remedy(remedy)
         }
-        None => Finding::ok(format!("Linux {kernel} lacks none that the cluster needs")),
+        None => Finding::ok(format!("Linux {} lacks none that the cluster needs", kernel.release)),
     })
 }
 
 pub(super) fn ipv6(case: &Case) -> Option<Finding> {
-    case.machine.text("kernel")?;
+    let is_built = case.machine.kernel.as_ref()?.has_ipv6;
+    let is_disabled = case.machine.host.as_ref().is_some_and(|host| host.is_ipv6_disabled);
     let wanted = case.config.is_some_and(|config| config.networking.family != IpFamily::Ipv4);
     let consequence = "the cluster's ipFamily needs it";
-    Some(match case.machine.text("ipv6") {
-        None => Finding::ok("IPv6 is on"),
-        Some(_) if !wanted => Finding::ok("IPv6 is off, and the cluster does not need it"),
-        Some("absent") => Finding::fatal("the kernel has no IPv6")
+    Some(match (is_built, is_disabled) {
+        (true, false) => Finding::ok("IPv6 is on"),
+        _ if !wanted => Finding::ok("IPv6 is off, and the cluster does not need it"),
+        (false, _) => Finding::fatal("the kernel has no IPv6")
             .so(consequence)
             .remedy("boot without ipv6.disable=1, or use ipFamily: ipv4"),
-        Some(_) => Finding::warning("IPv6 is switched off").so(consequence).remedy(case.sysctl(
-            "ipv6",
-            &["net.ipv6.conf.all.disable_ipv6=0", "net.ipv6.conf.default.disable_ipv6=0"],
-        )),
+        (true, true) => {
+            Finding::warning("IPv6 is switched off").so(consequence).remedy(case.sysctl(
+                "ipv6",
+                &["net.ipv6.conf.all.disable_ipv6=0", "net.ipv6.conf.default.disable_ipv6=0"],
+            ))
+        }
     })
 }
 
@@ -72,7 +74,8 @@ pub(super) fn low_ports(case: &Case) -> Option<Finding> {
     if !case.engine.rootless {
         return Some(Finding::ok("a rootful engine publishes any port"));
     }
-    let allowed = case.machine.number("lowest-port")?;
+    let host = case.machine.host.as_ref()?;
+    let allowed = host.lowest_unprivileged_port?;
     let lowest = fixed_ports(case).into_iter().map(|(_, port)| u64::from(port)).min();
     let Some(port) = lowest.filter(|port| *port < allowed) else {
         return Some(Finding::ok(format!("ports from {allowed} can be published")));
@@ -80,7 +83,7 @@ pub(super) fn low_ports(case: &Case) -> Option<Finding> {
     let sysctl = case.sysctl("ports", &[&format!("net.ipv4.ip_unprivileged_port_start={port}")]);
     let finding = format!("host port {port} is privileged, as are all below {allowed}");
     Some(
-        Finding::fault(!case.machine.has("port-helper"), finding)
+        Finding::fault(!host.has_port_helper, finding)
             .so("a rootless engine cannot publish it")
             .remedy(format!("use hostPort {}, or {sysctl}", port + 8000)),
     )
@@ -159,17 +162,10 @@ pub(crate) fn shadowed_route(
     subnets: &[IpNet],
     rootless: bool,
 ) -> Option<(IpNet, String)> {
-    let address =
-        |hex: &str| Some(Ipv4Addr::from(u32::from_str_radix(hex, 16).ok()?.to_ne_bytes()));
-    machine.all("route").find_map(|route| {
-        let [interface, destination, gateway, mask] = route.split(' ').collect::<Vec<_>>()[..]
-        else {
-            return None;
-        };
-        let target = IpNet::V4(Ipv4Net::with_netmask(address(destination)?, address(mask)?).ok()?);
-        let is_the_bridge =
-            !rootless && address(gateway)?.is_unspecified() && subnets.contains(&target);
+    machine.host.as_ref()?.routes.iter().find_map(|Route { interface, destination, gateway }| {
+        let target = IpNet::V4(*destination);
+        let is_the_bridge = !rootless && gateway.is_unspecified() && subnets.contains(&target);
         let shadowed = subnets.iter().any(|subnet| subnet.contains(&target)) && !is_the_bridge;
-        shadowed.then(|| (target, interface.into()))
+        shadowed.then(|| (target, interface.clone()))
     })
 }

@@ -9,12 +9,11 @@ const MIB: u64 = 1 << 20;
 const AMPLE_KEYS: u64 = 2000;
 
 pub(super) fn inotify(case: &Case) -> Option<Finding> {
-    let limit = case.machine.least("inotify-instances")?;
-    let watches = case.machine.least("inotify-watches")?;
+    let kernel = case.machine.kernel.as_ref()?;
+    let (limit, watches) = (kernel.inotify_instances?, kernel.inotify_watches?);
     // They are counted by user, and a rootful engine's are root's.
-    let is_counted = case.engine.rootless || case.machine.text("user") == Some("root");
-    let used = case.machine.number("inotify-used").filter(|_| is_counted);
-    let free = limit.saturating_sub(used.unwrap_or(0));
+    let host = case.machine.host.as_ref().filter(|host| case.engine.rootless || host.is_root);
+    let free = limit.saturating_sub(host.map_or(0, |host| host.used_inotify_instances));
     // An idle control plane holds 27 and a worker 14, and all but a few are needed to start.
     let (least, wanted) = (case.need(22, 11), case.need(30, 16).max(8));
     if free >= wanted && watches >= 8192 {
@@ -36,7 +35,7 @@ pub(super) fn keyrings(case: &Case) -> Option<Finding> {
     if !case.engine.rootless {
         return Some(Finding::ok("root's quota of keys applies"));
     }
-    let quota = case.machine.number("keys")?;
+    let quota = case.machine.kernel.as_ref()?.max_keys?;
     let finding = Finding::ok(format!("the user may own {quota} keys"));
     if quota >= AMPLE_KEYS {
         return Some(finding);
@@ -47,11 +46,13 @@ pub(super) fn keyrings(case: &Case) -> Option<Finding> {
 }
 
 pub(super) fn processes(case: &Case) -> Option<Finding> {
-    case.machine.text("kernel")?;
-    let Some(limit) = case.machine.least("processes").filter(|_| case.engine.rootless) else {
+    let host = case.machine.host.as_ref();
+    let limits =
+        [case.machine.kernel.as_ref()?.max_processes, host.and_then(|it| it.max_processes)];
+    let Some(limit) = limits.into_iter().flatten().min().filter(|_| case.engine.rootless) else {
         return Some(Finding::ok("nodes have no limit on processes"));
     };
-    let free = limit.saturating_sub(case.machine.number("processes-used").unwrap_or(0));
+    let free = limit.saturating_sub(host.and_then(|it| it.used_processes).unwrap_or(0));
     let wanted = case.need(500, 300).max(200);
     let finding = format!("the user may start {free} more processes and threads");
     if free >= wanted {
@@ -68,14 +69,13 @@ pub(super) fn processes(case: &Case) -> Option<Finding> {
 }
 
 pub(super) fn storage(case: &Case) -> Option<Finding> {
-    let kind = case.machine.text("file-system")?;
+    let (kind, options) = case.machine.node.as_ref()?.storage.as_ref()?;
     let finding = format!("the engine's volumes are on {kind}");
-    let options = case.machine.text("mount-options").unwrap_or_default();
     Some(if options.split(',').any(|option| option == "noacl") {
         Finding::warning(format!("{finding}, mounted noacl"))
             .so("pods may fail with \"operation not supported\"")
             .remedy("mount it with `acl`, or set KIND_EXPERIMENTAL_CONTAINERD_SNAPSHOTTER=native")
-    } else if ["nfs", "nfs4", "cifs", "9p", "vboxsf", "ecryptfs"].contains(&kind) {
+    } else if ["nfs", "nfs4", "cifs", "9p", "vboxsf", "ecryptfs"].contains(&kind.as_str()) {
         Finding::warning(finding)
             .so("it lacks the owners and attributes that images have, so pods may not start")
             .remedy("move the engine's storage to a local ext4, xfs or btrfs file system")
@@ -86,7 +86,8 @@ pub(super) fn storage(case: &Case) -> Option<Finding> {
 
 pub(super) fn memory(case: &Case) -> Option<Finding> {
     let total = case.engine.memory_bytes.filter(|bytes| *bytes > 0)? / MIB;
-    let available = case.machine.number("memory-available").map_or(total, |kib| kib / 1024);
+    let available = case.machine.kernel.as_ref().and_then(|kernel| kernel.available_kib);
+    let available = available.map_or(total, |kib| kib / 1024);
     let wanted = case.need(700, 200).max(100);
     let finding = format!("{available} of {total} MiB of memory are available");
     if available >= wanted {
@@ -108,7 +109,7 @@ pub(super) fn memory(case: &Case) -> Option<Finding> {
 }
 
 pub(super) fn disk(case: &Case) -> Option<Finding> {
-    let free = case.machine.number("disk-free")? / 1024;
+    let free = case.machine.node.as_ref()?.free_kib? / 1024;
     let wanted = case.need(1024, 512).max(512);
     let finding = format!("{free} MiB are free for the engine's volumes");
     if free >= wanted {

@@ -13,11 +13,10 @@ pub(super) fn cgroups(case: &Case) -> Option<Finding> {
     if case.engine.cgroup_version? != 1 {
         return Some(Finding::ok("cgroup v2"));
     }
-    let machine = case.machine;
-    let remedy = if machine.text("kernel").is_some_and(|it| it.to_lowercase().contains("microsoft"))
-    {
+    let kernel = case.machine.kernel.as_ref();
+    let remedy = if kernel.is_some_and(|it| it.release.to_lowercase().contains("microsoft")) {
         "put `kernelCommandLine = cgroup_no_v1=all` under [wsl2] in .wslconfig, and run `wsl --shutdown`"
-    } else if machine.has("openrc") {
+    } else if kernel.is_some_and(|it| it.has_openrc) {
         "set rc_cgroup_mode=\"unified\" in /etc/rc.conf on the engine's machine, and reboot it"
     } else {
         "boot the engine's machine with systemd.unified_cgroup_hierarchy=1"
@@ -36,13 +35,12 @@ pub(crate) const NO_DELEGATION: &str =
     "pods' CPU, memory and process limits are not enforced, and their memory use is reported as 0";
 
 pub(super) fn delegation(case: &Case) -> Option<Finding> {
-    let has_no_systemd = case.machine.has("user") && !case.machine.has("systemd");
-    let granted = match case.machine.text("controllers") {
-        _ if !case.engine.rootless && !case.machine.has("disk-free") => "cpu memory pids",
+    let granted = match case.machine.controllers() {
+        _ if !case.engine.rootless && case.machine.node.is_none() => "cpu memory pids",
         None if case.engine.cgroup_version == Some(1) => {
             return Some(Finding::ok("cgroup v1 has none"));
         }
-        None if has_no_systemd => "",
+        None if case.machine.lacks_systemd() => "",
         granted => granted?,
     };
     let missing: Vec<_> = ["cpu", "memory", "pids"]
@@ -64,8 +62,7 @@ pub(super) fn node_limits(case: &Case) -> Option<Finding> {
     if wanted.peek().is_none() {
         return Some(Finding::ok("no limit is asked for"));
     }
-    let granted =
-        if case.engine.rootless { case.machine.text("controllers")? } else { "cpu memory" };
+    let granted = if case.engine.rootless { case.machine.controllers()? } else { "cpu memory" };
     Some(match wanted.find(|wanted| !granted.split(' ').any(|name| name == *wanted)) {
         None => Finding::ok("the engine can limit the nodes"),
         Some(name) => Finding::fatal(format!("the user's cgroups lack the {name} controller"))
@@ -75,7 +72,7 @@ pub(super) fn node_limits(case: &Case) -> Option<Finding> {
 }
 
 pub(crate) fn delegation_remedy(machine: &Machine) -> &'static str {
-    if machine.has("user") && !machine.has("systemd") {
+    if machine.lacks_systemd() {
         return "to enforce them, run this in the shell that starts the engine: g=/sys/fs/cgroup; \
                 echo '+cpu +memory +pids' | sudo tee $g/cgroup.subtree_control && sudo mkdir -p $g/$USER/shell && \
                 echo '+cpu +memory +pids' | sudo tee $g/$USER/cgroup.subtree_control && \
@@ -90,7 +87,7 @@ pub(super) fn subordinate_ids(case: &Case) -> Option<Finding> {
     if !case.engine.rootless {
         return Some(Finding::ok("a rootful engine needs none"));
     }
-    let count = case.machine.number("ids")?.saturating_sub(1);
+    let count = case.machine.subordinate_ids()?;
     let finding = format!("the user has {count} subordinate IDs");
     let grant = |count: u64| {
         let range = format!("100000000-{}", 100_000_000 + count - 1);
@@ -141,8 +138,8 @@ pub(super) fn lingering(case: &Case) -> Option<Finding> {
     if !case.engine.rootless || case.engine.location != Location::Local {
         return Some(Finding::ok("the engine does not depend on this login"));
     }
-    case.machine.text("user")?;
-    Some(if case.machine.has("lingering") || !case.machine.has("systemd") {
+    let host = case.machine.host.as_ref()?;
+    Some(if host.is_lingering || !host.has_systemd {
         Finding::ok("clusters outlive the user's logout")
     } else {
         Finding::warning("the user does not linger")

@@ -4,10 +4,41 @@ use super::*;
 use crate::Reporter;
 use crate::config::Overrides;
 use crate::doctor::Status::{self, Fatal, Warning};
+use crate::doctor::machine::{Host, Kernel, Node, Route};
 
-const HEALTHY: &str = "kernel 6.12\ninotify-instances 128\ninotify-watches 100000\ninotify-used 20\nkeys 200\n\
-    memory-available 8000000\nprocesses 60000\nuser ann\nsystemd yes\nlingering yes\ncontrollers cpu memory pids\n\
-    ids 65537\nlowest-port 1024\ndisk-free 50000000\nfile-system ext4\nmount-options rw\n";
+/// How a machine differs from a healthy one.
+type Change = fn(&mut Kernel, &mut Host, &mut Node);
+
+const HEALTHY: Change = |_, _, _| {};
+
+fn machine(change: Change) -> Machine {
+    let mut kernel = Kernel {
+        release: "6.12".into(),
+        inotify_instances: Some(128),
+        inotify_watches: Some(100_000),
+        max_keys: Some(200),
+        max_processes: Some(60_000),
+        available_kib: Some(8_000_000),
+        has_ipv6: true,
+        ..Kernel::default()
+    };
+    let mut host = Host {
+        has_systemd: true,
+        is_lingering: true,
+        controllers: Some("cpu memory pids".into()),
+        used_inotify_instances: 20,
+        lowest_unprivileged_port: Some(1024),
+        ..Host::default()
+    };
+    let mut node = Node {
+        ids: 65_537,
+        controllers: None,
+        free_kib: Some(50_000_000),
+        storage: Some(("ext4".into(), "rw".into())),
+    };
+    change(&mut kernel, &mut host, &mut node);
+    Machine { kernel: Some(kernel), host: Some(host), node: Some(node), is_in_container: false }
+}
 
 fn rootless() -> EngineInfo {
     EngineInfo {
@@ -19,12 +50,12 @@ fn rootless() -> EngineInfo {
 }
 
 /// What is not in order, but for the proxies of whoever runs this.
-fn faults(engine: &EngineInfo, facts: &str, config: &str) -> Vec<Finding> {
+fn faults(engine: &EngineInfo, machine: &Machine, config: &str) -> Vec<Finding> {
     let text = format!("kind: Cluster\napiVersion: kind.x-k8s.io/v1alpha4\n{config}");
     let config =
         crate::config::parse(text.as_bytes(), "", &Overrides::default(), &Reporter::default())
             .unwrap();
-    let case = Case { engine, machine: &Machine::parse(facts), config: Some(&config) };
+    let case = Case { engine, machine, config: Some(&config) };
     let findings = CHECKS.iter().map(|check| check.run(&case));
     findings.filter(|it| it.status != Status::Ok && it.name != "proxies").collect()
 }
@@ -41,66 +72,64 @@ fn assert_only(faults: &[Finding], name: &str, status: Status, remedy: &str) {
 
 #[test]
 fn a_healthy_machine_has_no_fault() {
-    assert_eq!(faults(&rootless(), HEALTHY, "nodes: [{}, {role: worker}, {role: worker}]"), []);
+    assert_eq!(
+        faults(&rootless(), &machine(HEALTHY), "nodes: [{}, {role: worker}, {role: worker}]"),
+        []
+    );
 }
 
 #[test]
 fn each_fault_is_found_by_one_check_with_its_remedy() {
     let ingress = "nodes: [{extraPortMappings: [{containerPort: 80, hostPort: 80}]}]";
     let bpf = "nodes: [{extraMounts: [{hostPath: /sys/fs/bpf, containerPath: /bpf}]}]";
-    for (facts, config, name, status, remedy) in [
-        ("controllers memory pids", "", "delegation", Warning, "Delegate=cpu"),
-        ("ids 1", "", "subordinate-ids", Fatal, "--add-subuids 100000000-100065535"),
-        ("ids 1001", "", "subordinate-ids", Warning, "usermod"),
-        ("inotify-used 102", "", "inotify", Warning, "max_user_instances=1024"),
-        ("inotify-used 100", "nodes: [{}, {}, {}]", "inotify", Fatal, "sysctl --system"),
-        ("processes 300", "", "process-limits", Warning, "TasksMax"),
-        ("mount-options rw,noacl", "", "storage", Warning, "native"),
-        ("file-system nfs4", "", "storage", Warning, "local"),
-        ("absent-module xt_recent", "", "kernel-modules", Warning, "nftables"),
-        (
-            "absent-module ip_vs",
-            "networking: {kubeProxyMode: ipvs}",
-            "kernel-modules",
-            Warning,
-            "iptables",
-        ),
-        ("ipv6 absent", "networking: {ipFamily: dual}", "ipv6", Fatal, "ipv6.disable"),
-        ("", ingress, "low-ports", Fatal, "hostPort 8080"),
-        ("port-helper yes", ingress, "low-ports", Warning, "port_start=80"),
-        ("memory-available 300000", "", "memory", Warning, "fewer nodes"),
-        ("disk-free 100000", "", "disk", Fatal, "remove images"),
-        ("in-container yes", "", "reachability", Warning, "--internal"),
-        ("", bpf, "real-root", Warning, "rootful"),
-    ] {
-        assert_only(
-            &faults(&rootless(), &format!("{HEALTHY}{facts}"), config),
-            name,
-            status,
-            remedy,
-        );
+    let (ipvs, dual) = ("networking: {kubeProxyMode: ipvs}", "networking: {ipFamily: dual}");
+    let three = "nodes: [{}, {}, {}]";
+    #[rustfmt::skip]
+    let cases: [(Change, _, _, _, _); _] = [
+        (|_, _, node| node.controllers = Some("memory pids".into()), "", "delegation", Warning, "Delegate=cpu"),
+        (|_, _, node| node.ids = 1, "", "subordinate-ids", Fatal, "--add-subuids 100000000-100065535"),
+        (|_, _, node| node.ids = 1001, "", "subordinate-ids", Warning, "usermod"),
+        (|_, host, _| host.used_inotify_instances = 102, "", "inotify", Warning, "max_user_instances=1024"),
+        (|_, host, _| host.used_inotify_instances = 100, three, "inotify", Fatal, "sysctl --system"),
+        (|_, host, _| host.max_processes = Some(300), "", "process-limits", Warning, "TasksMax"),
+        (|_, _, node| node.storage = Some(("ext4".into(), "rw,noacl".into())), "", "storage", Warning, "native"),
+        (|_, _, node| node.storage = Some(("nfs4".into(), "rw".into())), "", "storage", Warning, "local"),
+        (|kernel, _, _| kernel.absent_modules = ["xt_recent"].into(), "", "kernel-modules", Warning, "nftables"),
+        (|kernel, _, _| kernel.absent_modules = ["ip_vs"].into(), ipvs, "kernel-modules", Warning, "iptables"),
+        (|kernel, _, _| kernel.has_ipv6 = false, dual, "ipv6", Fatal, "ipv6.disable"),
+        (|_, host, _| host.is_ipv6_disabled = true, dual, "ipv6", Warning, "disable_ipv6=0"),
+        (HEALTHY, ingress, "low-ports", Fatal, "hostPort 8080"),
+        (|_, host, _| host.has_port_helper = true, ingress, "low-ports", Warning, "port_start=80"),
+        (|kernel, _, _| kernel.available_kib = Some(300_000), "", "memory", Warning, "fewer nodes"),
+        (|_, _, node| node.free_kib = Some(100_000), "", "disk", Fatal, "remove images"),
+        (HEALTHY, bpf, "real-root", Warning, "rootful"),
+        (|_, host, _| host.is_lingering = false, "", "lingering", Warning, "enable-linger"),
+    ];
+    for (change, config, name, status, remedy) in cases {
+        assert_only(&faults(&rootless(), &machine(change), config), name, status, remedy);
     }
+    let contained = Machine { is_in_container: true, ..machine(HEALTHY) };
+    assert_only(&faults(&rootless(), &contained, ""), "reachability", Warning, "--internal");
 }
 
 #[test]
 fn what_the_cluster_does_not_use_is_no_fault() {
-    let facts = format!("{HEALTHY}ipv6 absent\nabsent-module ip_vs\nabsent-module ip_tables");
-    assert_eq!(faults(&rootless(), &facts, ""), []);
+    let spare = machine(|kernel, _, _| {
+        kernel.has_ipv6 = false;
+        kernel.absent_modules = ["ip_vs", "ip_tables"].into();
+    });
+    assert_eq!(faults(&rootless(), &spare, ""), []);
 }
 
 #[test]
 fn advice_on_cgroups_fits_the_system() {
     let old = EngineInfo { cgroup_version: Some(1), ..rootless() };
-    let wsl = format!("{HEALTHY}kernel 5.15.0-microsoft-standard-WSL2");
+    let wsl = machine(|kernel, _, _| kernel.release = "5.15.0-microsoft-standard-WSL2".into());
     assert_only(&faults(&old, &wsl, ""), "cgroups", Fatal, ".wslconfig");
     let rootful = EngineInfo { rootless: false, ..old };
-    assert_only(
-        &faults(&rootful, &format!("{HEALTHY}openrc yes"), ""),
-        "cgroups",
-        Warning,
-        "rc.conf",
-    );
-    let void = HEALTHY.replace("systemd yes\n", "").replace("controllers cpu memory pids\n", "");
+    let alpine = machine(|kernel, _, _| kernel.has_openrc = true);
+    assert_only(&faults(&rootful, &alpine, ""), "cgroups", Warning, "rc.conf");
+    let void = machine(|_, host, _| (host.has_systemd, host.controllers) = (false, None));
     assert_only(&faults(&rootless(), &void, ""), "delegation", Warning, "chown");
 }
 
@@ -111,7 +140,7 @@ fn a_small_virtual_machine_is_refused_on_the_engines_word() {
         memory_bytes: Some(1 << 30),
         ..rootless()
     };
-    let mut found = faults(&engine, "", "nodes: [{}, {}, {}]");
+    let mut found = faults(&engine, &Machine::default(), "nodes: [{}, {}, {}]");
     found.retain(|finding| finding.status != Status::Unknown);
     assert_only(&found, "memory", Fatal, "virtual machine");
 }
@@ -120,20 +149,22 @@ fn a_small_virtual_machine_is_refused_on_the_engines_word() {
 fn a_port_that_is_listened_on_is_busy() {
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let port = listener.local_addr().unwrap().port();
-    let found = faults(&rootless(), HEALTHY, &format!("networking: {{apiServerPort: {port}}}"));
+    let found =
+        faults(&rootless(), &machine(HEALTHY), &format!("networking: {{apiServerPort: {port}}}"));
     assert_only(&found, "busy-ports", Fatal, &format!(":{port}"));
 }
 
 #[test]
 fn a_route_into_the_nodes_subnet_is_shadowed_unless_it_is_their_bridge() {
-    let hex = |address: [u8; 4]| format!("{:08X}", u32::from_ne_bytes(address));
-    let shadowed = |destination, mask, rootless| {
-        let route = format!("route tun0 {} 00000000 {}", hex(destination), hex(mask));
-        let found =
-            shadowed_route(&Machine::parse(&route), &["10.89.0.0/24".parse().unwrap()], rootless);
+    let shadowed = |destination: &str, rootless| {
+        let (destination, gateway) = (destination.parse().unwrap(), [0; 4].into());
+        let routes = vec![Route { interface: "tun0".into(), destination, gateway }];
+        let machine =
+            Machine { host: Some(Host { routes, ..Host::default() }), ..Machine::default() };
+        let found = shadowed_route(&machine, &["10.89.0.0/24".parse().unwrap()], rootless);
         found.map(|(subnet, interface)| format!("{subnet} {interface}"))
     };
-    assert_eq!(shadowed([10, 89, 0, 0], [255, 255, 255, 0], true).unwrap(), "10.89.0.0/24 tun0");
-    assert_eq!(shadowed([10, 89, 0, 0], [255, 255, 255, 0], false), None);
-    assert_eq!(shadowed([0; 4], [0; 4], true), None);
+    assert_eq!(shadowed("10.89.0.0/24", true).unwrap(), "10.89.0.0/24 tun0");
+    assert_eq!(shadowed("10.89.0.0/24", false), None);
+    assert_eq!(shadowed("0.0.0.0/0", true), None);
 }
