@@ -8,7 +8,7 @@ use super::findings::Findings;
 use super::settings;
 use crate::util::error::Context;
 use crate::util::yaml::{self, Documents, Node, SyntaxError};
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 const MAX_BYTES: usize = 1 << 20;
 
@@ -31,14 +31,20 @@ fn read_limited(source: impl Read) -> io::Result<Vec<u8>> {
 
 pub(super) fn documents(bytes: &[u8], findings: &Findings) -> Result<Vec<Node>> {
     if bytes.len() > MAX_BYTES {
-        return Err(Error::new(format!("{} is larger than 1 MiB", findings.origin()))
-            .context("unable to decode config")
-            .with_hint("check that it is a cluster config; large files belong in extraMounts"));
+        return Err(Error::of(
+            ErrorKind::InvalidInput,
+            format!("{} is larger than 1 MiB", findings.origin()),
+        )
+        .context("unable to decode config")
+        .with_hint("check that it is a cluster config; large files belong in extraMounts"));
     }
     let refuse = |error: SyntaxError, hint: &str| {
-        Error::new(format!("{}{}", findings.place(Some(error.at)), error.message))
-            .context("unable to decode config")
-            .with_hint(hint)
+        Error::of(
+            ErrorKind::InvalidInput,
+            format!("{}{}", findings.place(Some(error.at)), error.message),
+        )
+        .context("unable to decode config")
+        .with_hint(hint)
     };
     let text = yaml::decode(bytes).map_err(|error| refuse(error, "save the file as UTF-8"))?;
     let (text, margin) = dedent(&text);
@@ -65,8 +71,11 @@ pub(super) fn documents(bytes: &[u8], findings: &Findings) -> Result<Vec<Node>> 
         }
     }
     if documents.is_empty() {
-        return Err(Error::new(format!("unknown apiVersion: {} is empty", findings.origin()))
-            .with_hint("check the command that writes it; for the defaults, give no config"));
+        return Err(Error::of(
+            ErrorKind::InvalidInput,
+            format!("unknown apiVersion: {} is empty", findings.origin()),
+        )
+        .with_hint("check the command that writes it; for the defaults, give no config"));
     }
     Ok(documents)
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::builder::Transfer;
 use crate::host::download::background::{self, Watched};
 use crate::util::error::Context;
-use crate::{Error, Reporter, Result, Step};
+use crate::{Error, ErrorKind, Reporter, Result, Step};
 
 const NODE_PROGRAMS: [&str; 3] = ["kubeadm", "kubectl", "kubelet"];
 /// The parts of Kubernetes that run in pods.
@@ -31,8 +31,11 @@ impl Artifacts {
         let mut found = Self::default();
         for name in NODE_PROGRAMS {
             if !programs.join(name).is_file() {
-                return Err(Error::new(format!("there is no {name} in {}", programs.display()))
-                    .with_hint("a node needs kubeadm, kubectl and kubelet"));
+                return Err(Error::of(
+                    ErrorKind::NotFound,
+                    format!("there is no {name} in {}", programs.display()),
+                )
+                .with_hint("a node needs kubeadm, kubectl and kubelet"));
             }
             found.node_programs.push((name, programs.join(name)));
         }
@@ -78,8 +81,11 @@ impl Artifacts {
             let read = File::open(path).and_then(|file| file.take(20).read_to_end(&mut header));
             read.context(format!("cannot read {}", path.display()))?;
             if let Some(actual) = elf_architecture(&header).filter(|actual| *actual != wanted) {
-                return Err(Error::new(format!("{name} is built for {actual}, not for {wanted}"))
-                    .with_hint(format!("add --arch {actual}, or use a build for {wanted}")));
+                return Err(Error::of(
+                    ErrorKind::InvalidInput,
+                    format!("{name} is built for {actual}, not for {wanted}"),
+                )
+                .with_hint(format!("add --arch {actual}, or use a build for {wanted}")));
             }
         }
         Ok(())
@@ -99,7 +105,8 @@ fn extract(tarball: impl Read, directory: &Path) -> Result<()> {
     let mut tarball =
         tar::Archive::new(background::decompressed(tarball)?.take(MAX_UNPACKED_BYTES));
     // The library's own words quote the header that it could not read, which may be anything.
-    let unreadable = |_| Error::new("it is no tar archive, or a damaged one");
+    let unreadable =
+        |_| Error::of(ErrorKind::InvalidInput, "it is no tar archive, or a damaged one");
     for entry in tarball.entries()? {
         let mut entry = entry.map_err(unreadable)?;
         let path = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
@@ -109,7 +116,10 @@ fn extract(tarball: impl Read, directory: &Path) -> Result<()> {
         {
             let mut file = File::create(directory.join(missing.remove(index)))?;
             if io::copy(&mut entry, &mut file)? != entry.size() {
-                return Err(Error::new(format!("it ends in the middle of {path}")));
+                return Err(Error::of(
+                    ErrorKind::InvalidInput,
+                    format!("it ends in the middle of {path}"),
+                ));
             }
         }
     }
@@ -117,7 +127,10 @@ fn extract(tarball: impl Read, directory: &Path) -> Result<()> {
     io::copy(&mut tarball.into_inner(), &mut io::sink())?;
     match missing.as_slice() {
         [] => Ok(()),
-        _ => Err(Error::new(format!("its {TARBALL_DIRECTORY} lacks {}", missing.join(", ")))),
+        _ => Err(Error::of(
+            ErrorKind::InvalidInput,
+            format!("its {TARBALL_DIRECTORY} lacks {}", missing.join(", ")),
+        )),
     }
 }
 

@@ -13,7 +13,7 @@ use crate::engine::Engine;
 use crate::host::download::background::{self, Watched};
 use crate::model::NodeFile;
 use crate::util::error::Context;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 pub(super) const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
 const LOAD_LIMIT: Duration = Duration::from_secs(1800);
@@ -63,9 +63,9 @@ pub(super) async fn load(
             let call = Call { input: Some(input), ..engine.call() };
             let loaded =
                 tokio::time::timeout(LOAD_LIMIT, engine.provider().load_image(Empty {}, call));
-            Ok(loaded
-                .await
-                .map_err(|_| Error::new("the engine has not loaded it in 30 minutes"))??)
+            Ok(loaded.await.map_err(|_| {
+                Error::of(ErrorKind::TimedOut, "the engine has not loaded it in 30 minutes")
+            })??)
         })
         .await
     };

@@ -167,8 +167,9 @@ impl<'a> Builder<'a> {
         };
         let commit = self.engine.provider().commit_container(request, self.engine.call());
         let committed = tokio::time::timeout(LIMIT, commit).await;
-        let committed =
-            committed.map_err(|_| Error::new("the engine has not stored it in an hour"))?;
+        let committed = committed.map_err(|_| {
+            Error::of(crate::ErrorKind::TimedOut, "the engine has not stored it in an hour")
+        })?;
         committed.map(drop).context(format!("cannot store {image}"))
     }
 

@@ -10,7 +10,7 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 
 use super::artifacts::Artifacts;
 use crate::util::error::Context;
-use crate::{Error, Reporter, Result};
+use crate::{Error, ErrorKind, Reporter, Result};
 
 const BUILD_LIMIT: Duration = Duration::from_secs(6 * 3600);
 
@@ -18,8 +18,11 @@ const BUILD_LIMIT: Duration = Duration::from_secs(6 * 3600);
 pub(super) fn find(named: Option<&Path>) -> Result<PathBuf> {
     if let Some(root) = named {
         return root.join("Makefile").is_file().then(|| root.into()).ok_or_else(|| {
-            Error::new(format!("{} is not a checkout of Kubernetes", root.display()))
-                .with_hint("name the top of a checkout, or a directory that holds kubeadm")
+            Error::of(
+                ErrorKind::InvalidInput,
+                format!("{} is not a checkout of Kubernetes", root.display()),
+            )
+            .with_hint("name the top of a checkout, or a directory that holds kubeadm")
         });
     }
     let go_paths: Vec<PathBuf> = match std::env::var_os("GOPATH").filter(|paths| !paths.is_empty())
@@ -31,7 +34,7 @@ pub(super) fn find(named: Option<&Path>) -> Result<PathBuf> {
     let elsewhere = go_paths.iter().flat_map(|go_path| below.map(|path| go_path.join(path)));
     [PathBuf::from(".")].into_iter().chain(elsewhere).find(|root| is_kubernetes(root)).ok_or_else(
         || {
-            Error::new("there is no checkout of Kubernetes here or in GOPATH")
+            Error::of(ErrorKind::NotFound, "there is no checkout of Kubernetes here or in GOPATH")
                 .with_hint("name a checkout, or a release: `build node-image v1.37.0`")
         },
     )
@@ -66,7 +69,8 @@ pub(super) async fn build(
         Ok::<_, Error>(make.wait().await?)
     };
     let status = tokio::time::timeout(BUILD_LIMIT, run).await;
-    let status = status.map_err(|_| Error::new("make has not ended in 6 hours"))??;
+    let status =
+        status.map_err(|_| Error::of(ErrorKind::TimedOut, "make has not ended in 6 hours"))??;
     if !status.success() {
         return Err(Error::new(format!("cannot build Kubernetes: make ended with {status}"))
             .with_hint(

@@ -27,7 +27,7 @@ use crate::model::paths::BOOT_SCRIPT;
 use crate::model::{KubernetesVersion, NodeFile, Reference};
 use crate::plan::boot::boot_files;
 use crate::util::error::{Context, unless_interrupted};
-use crate::{Error, Result, Step};
+use crate::{Error, ErrorKind, Result, Step};
 
 pub use self::source::SourceType;
 
@@ -112,20 +112,29 @@ impl<'a> Build<'a> {
     async fn check(engine: &'a Engine, options: &'a BuildOptions) -> Result<Self> {
         let image: Reference = options.image.as_deref().unwrap_or(DEFAULT_IMAGE).parse()?;
         if image.digest().is_some() {
-            return Err(Error::new(format!("{image} cannot be the name of a new image"))
-                .with_hint("leave out the digest, which follows from the contents"));
+            return Err(Error::of(
+                ErrorKind::InvalidInput,
+                format!("{image} cannot be the name of a new image"),
+            )
+            .with_hint("leave out the digest, which follows from the contents"));
         }
         let base_image = options.base_image.as_deref().unwrap_or(DEFAULT_BASE_IMAGE);
         let source = Source::of(options)?;
         let sha256 = options.sha256.as_deref().map(|text| source.digest(text)).transpose()?;
         let parts = options.parts.as_deref().map(Parts::read).transpose()?;
         if options.base_image.is_some() && parts.as_ref().is_some_and(|p| p.root.is_some()) {
-            return Err(Error::new("there is both a base image and a root file system")
-                .with_hint("leave out --base-image, or take rootfs.tar out of the parts"));
+            return Err(Error::of(
+                ErrorKind::InvalidInput,
+                "there is both a base image and a root file system",
+            )
+            .with_hint("leave out --base-image, or take rootfs.tar out of the parts"));
         }
         if !engine.can(capability::COMMIT) {
-            return Err(Error::new(format!("the {} provider cannot make images", engine.name()))
-                .with_hint("choose another with --provider"));
+            return Err(Error::of(
+                ErrorKind::Unsupported,
+                format!("the {} provider cannot make images", engine.name()),
+            )
+            .with_hint("choose another with --provider"));
         }
         let architecture = match &options.architecture {
             Some(asked) => platform::check(asked, engine.reporter())?,

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::builder::Transfer;
 use crate::util::error::Context;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// Where a published node image has each program that is not Debian's or Kubernetes'.
 const INSTALLED: [(&str, &[&str]); 3] = [
@@ -46,10 +46,13 @@ impl Parts {
                 "files" => parts.transfers.push(Transfer::tree(&path, "/")),
                 "kube-proxy" => parts.transfers.push(Transfer::tree_to_pack(&path, &name)),
                 _ => {
-                    return Err(Error::new(format!("{} is not a part of a node", path.display()))
-                        .with_hint(
-                            "the parts are one rootfs.tar[.gz], bin, images, files and kube-proxy",
-                        ));
+                    return Err(Error::of(
+                        ErrorKind::InvalidInput,
+                        format!("{} is not a part of a node", path.display()),
+                    )
+                    .with_hint(
+                        "the parts are one rootfs.tar[.gz], bin, images, files and kube-proxy",
+                    ));
                 }
             }
         }
@@ -63,8 +66,11 @@ impl Parts {
             self.transfers.push(Transfer::to_pack(path, name));
             self.programs.push(name.into());
         } else {
-            return Err(Error::new(format!("{} has no usual place in a node", path.display()))
-                .with_hint("put it under files, at the path that it should have"));
+            return Err(Error::of(
+                ErrorKind::InvalidInput,
+                format!("{} has no usual place in a node", path.display()),
+            )
+            .with_hint("put it under files, at the path that it should have"));
         }
         Ok(())
     }

@@ -10,7 +10,7 @@ use crate::engine::Engine;
 use crate::host::download::{Url, background};
 use crate::model::Reference;
 use crate::util::error::Context;
-use crate::{Error, Reporter, Result};
+use crate::{Error, ErrorKind, Reporter, Result};
 
 const INDEX_TYPES: &str = "application/vnd.oci.image.index.v1+json, application/vnd.docker.distribution.manifest.list.v2+json";
 
@@ -20,7 +20,11 @@ pub(super) fn check<'a>(architecture: &'a str, reporter: &Reporter) -> Result<&'
         "amd64" | "x86_64" => return Ok("amd64"),
         "arm64" | "aarch64" => return Ok("arm64"),
         other if other.is_empty() || !other.bytes().all(|byte| byte.is_ascii_alphanumeric()) => {
-            return Err(Error::new(format!("{other:?} is not an architecture")).with_hint(hint));
+            return Err(Error::of(
+                ErrorKind::InvalidInput,
+                format!("{other:?} is not an architecture"),
+            )
+            .with_hint(hint));
         }
         other => reporter.warn(format!("node images for {other} are untested"), hint),
     }
@@ -88,8 +92,9 @@ fn pin(image: &Reference, architecture: &str) -> Result<String> {
     };
     let entry = index["manifests"].as_array().into_iter().flatten().find(fits);
     let digest = entry.and_then(|entry| entry["digest"].as_str());
-    let digest =
-        digest.ok_or_else(|| Error::new(format!("{image} lists no {architecture} image")))?;
+    let digest = digest.ok_or_else(|| {
+        Error::of(ErrorKind::NotFound, format!("{image} lists no {architecture} image"))
+    })?;
     Ok(format!("{registry}/{repository}@{digest}").parse::<Reference>()?.normalized())
 }
 

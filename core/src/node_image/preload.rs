@@ -11,7 +11,7 @@ use super::builder::Builder;
 use super::parts::Parts;
 use crate::engine::Command;
 use crate::model::{KubernetesVersion, Reference};
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 const FETCH_ATTEMPTS: u32 = 3;
 
@@ -62,8 +62,11 @@ pub(super) async fn run(
         .map(|(i, _)| i.as_str())
         .collect();
     if parts.is_some() && !remote.is_empty() {
-        return Err(Error::new(format!("the parts hold nothing for {}", remote.join(", ")))
-            .with_hint("put an archive of that name in images, or its program with the others"));
+        return Err(Error::of(
+            ErrorKind::NotFound,
+            format!("the parts hold nothing for {}", remote.join(", ")),
+        )
+        .with_hint("put an archive of that name in images, or its program with the others"));
     }
 
     try_join_all(plan.iter().map(async |(image, origin)| match origin {

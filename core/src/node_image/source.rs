@@ -12,7 +12,7 @@ use super::{BuildOptions, checkout};
 use crate::host::download::{Checksum, Url, background, parse_digest};
 use crate::model::KubernetesVersion;
 use crate::util::error::Context;
-use crate::{Error, Reporter, Result, Step};
+use crate::{Error, ErrorKind, Reporter, Result, Step};
 
 const RELEASES: &str = "https://dl.k8s.io";
 
@@ -45,8 +45,10 @@ impl FromStr for SourceType {
             "ci" => Ok(Self::Ci),
             "source" => Ok(Self::Source),
             "binaries" => Ok(Self::Binaries),
-            _ => Err(Error::new(format!("{text:?} is not a type of build"))
-                .with_hint("the types are url, file, release, ci, source and binaries")),
+            _ => {
+                Err(Error::of(ErrorKind::InvalidInput, format!("{text:?} is not a type of build"))
+                    .with_hint("the types are url, file, release, ci, source and binaries"))
+            }
         }
     }
 }
@@ -63,9 +65,10 @@ impl SourceType {
             _ if source.starts_with("ci/") => Self::Ci,
             _ if source.parse::<KubernetesVersion>().is_ok() => Self::Release,
             _ => {
-                return Err(Error::new(format!(
-                    "{source:?} is no URL, file, directory or version"
-                ))
+                return Err(Error::of(
+                    ErrorKind::InvalidInput,
+                    format!("{source:?} is no URL, file, directory or version"),
+                )
                 .with_hint("write a release in full, as in v1.36.1, and a CI build as ci/latest"));
             }
         })
@@ -91,7 +94,7 @@ impl Source {
         };
         let needed = |what: &str| {
             given.ok_or_else(|| {
-                Error::new(format!("this type of build needs {what}"))
+                Error::of(ErrorKind::InvalidInput, format!("this type of build needs {what}"))
                     .with_hint("give it as the argument of `build node-image`")
             })
         };
@@ -118,10 +121,11 @@ impl Source {
     /// Reads the SHA-256 that the user has given for it.
     pub(super) fn digest(&self, text: &str) -> Result<String> {
         if matches!(self, Self::Checkout(_) | Self::Binaries(_)) {
-            return Err(Error::new("a directory has no digest").with_hint("leave out --sha256"));
+            return Err(Error::of(ErrorKind::InvalidInput, "a directory has no digest")
+                .with_hint("leave out --sha256"));
         }
         parse_digest(text.trim_start_matches("sha256:"), &SHA256).ok_or_else(|| {
-            Error::new(format!("{text:?} is not a SHA-256"))
+            Error::of(ErrorKind::InvalidInput, format!("{text:?} is not a SHA-256"))
                 .with_hint("give the 64 hexadecimal digits that `sha256sum` prints")
         })
     }

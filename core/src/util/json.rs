@@ -6,6 +6,8 @@ pub(crate) trait Json {
     fn items(&self) -> &[Value];
     fn text(&self) -> &str;
     fn port(&self) -> Option<u16>;
+    /// Whether [`child`] would lose nothing.
+    fn is_map_or_unset(&self) -> bool;
 }
 
 /// The field of that name. A patch can have put anything here, so what is no map becomes one.
@@ -27,5 +29,9 @@ impl Json for Value {
 
     fn port(&self) -> Option<u16> {
         self.as_u64()?.try_into().ok().filter(|port| *port != 0)
+    }
+
+    fn is_map_or_unset(&self) -> bool {
+        self.is_object() || self.is_null()
     }
 }

@@ -6,7 +6,7 @@ use json_patch::PatchOperation;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 const SHAPE: &str = r#"write a list such as [{"op": "add", "path": "/a/b", "value": 1}]"#;
 
@@ -19,11 +19,19 @@ impl Operations {
         let items = match list {
             Value::Array(items) => items.as_slice(),
             Value::Null => &[],
-            _ => return Err(Error::new("not a list of operations").with_hint(SHAPE)),
+            _ => {
+                return Err(
+                    Error::of(ErrorKind::InvalidInput, "not a list of operations").with_hint(SHAPE)
+                );
+            }
         };
         let read = |(index, item)| {
             PatchOperation::deserialize(item).map_err(|_| {
-                Error::new(format!("operation {}: {}", index + 1, fault(item))).with_hint(SHAPE)
+                Error::of(
+                    ErrorKind::InvalidInput,
+                    format!("operation {}: {}", index + 1, fault(item)),
+                )
+                .with_hint(SHAPE)
             })
         };
         items.iter().enumerate().map(read).collect::<Result<_>>().map(Self)
@@ -40,11 +48,10 @@ impl Operations {
         let mut copied = 0;
         for (index, operation) in self.0.iter().enumerate() {
             let fail = |why: &dyn std::fmt::Display| {
-                Error::new(format!(
-                    "operation {} at {:?}: {why}",
-                    index + 1,
-                    operation.path().as_str()
-                ))
+                Error::of(
+                    ErrorKind::InvalidInput,
+                    format!("operation {} at {:?}: {why}", index + 1, operation.path().as_str()),
+                )
             };
             // Copying a map into itself doubles it, so a short patch could fill all memory.
             if let PatchOperation::Copy(copy) = operation {
@@ -59,7 +66,11 @@ impl Operations {
                 return Err(fail(&format_args!("the result nests more than {MAX_DEPTH} levels")));
             }
         }
-        if document.is_object() { Ok(()) } else { Err(Error::new("the result is not a map")) }
+        if document.is_object() {
+            Ok(())
+        } else {
+            Err(Error::of(ErrorKind::InvalidInput, "the result is not a map"))
+        }
     }
 }
 

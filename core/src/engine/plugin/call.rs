@@ -2,37 +2,17 @@
 
 #![allow(unsafe_code)]
 
-use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::io::PipeReader;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rekind_plugin_api::abi::{self, Bytes};
-use rekind_plugin_api::{Call, Error, ErrorKind, Events, Result};
+use rekind_plugin_api::{Call, Error, ErrorKind, Result};
 use tracing::Span;
 
+use super::running::{MAX_MESSAGE_BYTES, Reply, Running, running};
 use super::table::Plugin;
-
-pub(super) const MAX_MESSAGE_BYTES: usize = 64 * 1024 * 1024;
-
-/// The calls under way. A call's context is its key here and not a pointer, so a provider that
-/// replies too late does no harm.
-static RUNNING: Mutex<BTreeMap<usize, Running>> = Mutex::new(BTreeMap::new());
-
-struct Running {
-    events: Events,
-    span: Span,
-    reply: Reply,
-}
-
-enum Reply {
-    Missing,
-    Json(Vec<u8>),
-    TooLong,
-    Repeated,
-}
 
 /// What is lent to a provider for a call.
 pub(super) struct Request<'a> {
@@ -114,15 +94,6 @@ impl Answer {
             Ok(error) => error,
         })
     }
-}
-
-/// The span of the call with this ID, while it runs.
-pub(super) fn span(id: u64) -> Option<Span> {
-    Some(running().get(&id.try_into().ok()?)?.span.clone())
-}
-
-fn running() -> MutexGuard<'static, BTreeMap<usize, Running>> {
-    RUNNING.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 unsafe extern "C" fn on_reply(context: *mut c_void, json: Bytes) {

@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use tracing::Span;
 use tracing::level_filters::LevelFilter;
 
-use super::call::{MAX_MESSAGE_BYTES, span};
+use super::running::{MAX_MESSAGE_BYTES, span};
 
 /// What providers are offered. It has the log level that was in force when the first was loaded.
 pub(super) fn host() -> &'static abi::Host {

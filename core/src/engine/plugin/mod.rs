@@ -10,6 +10,7 @@ mod log;
 mod ownership;
 mod providers;
 mod race;
+mod running;
 mod search;
 mod table;
 #[cfg(test)]

@@ -325,7 +325,7 @@ fn no_engine() -> Error {
 }
 
 fn too_slow(name: &str) -> Error {
-    Error::new("it did not answer in time")
+    Error::of(ErrorKind::TimedOut, "it did not answer in time")
         .with_hint(format!("restart that engine, or wait longer for it with --provider {name}"))
 }
 

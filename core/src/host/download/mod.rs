@@ -17,7 +17,7 @@ use ureq::{Body, ResponseExt};
 
 use self::background::Watched;
 use crate::util::error::Context;
-use crate::{Error, Reporter, Result};
+use crate::{Error, ErrorKind, Reporter, Result};
 
 /// A server tarball has about 400 MB.
 const MAX_FILE_BYTES: u64 = 4 << 30;
@@ -48,7 +48,7 @@ impl FromStr for Url {
     fn from_str(text: &str) -> Result<Self> {
         match text.parse::<Uri>() {
             Ok(uri) if matches!(uri.scheme_str(), Some("http" | "https")) => Ok(Self(uri)),
-            _ => Err(Error::new("the address is not a valid URL")
+            _ => Err(Error::of(ErrorKind::InvalidInput, "the address is not a valid URL")
                 .with_hint("start it with https:// or http://, and write a space as %20")),
         }
     }

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 
 use crate::util::yaml::{self, Documents, SyntaxError};
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 pub(super) const LISTS: [&str; 3] = ["clusters", "users", "contexts"];
 pub(super) const CURRENT: &str = "current-context";
@@ -15,7 +15,9 @@ pub(super) struct Document(pub Map<String, Value>);
 impl Document {
     pub(super) fn parse(bytes: &[u8]) -> Result<Self> {
         // Even a parser's message could name a key that is really a piece of a secret.
-        let invalid = |error: SyntaxError| Error::new(format!("invalid YAML at {}", error.at));
+        let invalid = |error: SyntaxError| {
+            Error::of(ErrorKind::InvalidInput, format!("invalid YAML at {}", error.at))
+        };
         let text = yaml::decode(bytes)?;
         let documents =
             Documents::new(&text).map(|document| Ok(document.map_err(invalid)?.to_value()));
@@ -24,18 +26,25 @@ impl Document {
         let fields = match documents.pop() {
             None => Map::new(),
             Some(Value::Object(fields)) if documents.is_empty() => fields,
-            Some(Value::Object(_)) => return Err(Error::new("it holds several YAML documents")),
-            Some(_) => return Err(Error::new("it is not a YAML map")),
+            Some(Value::Object(_)) => {
+                return Err(Error::of(ErrorKind::InvalidInput, "it holds several YAML documents"));
+            }
+            Some(_) => return Err(Error::of(ErrorKind::InvalidInput, "it is not a YAML map")),
         };
         if fields.get("kind").and_then(Value::as_str).is_some_and(|k| !matches!(k, "" | "Config")) {
-            return Err(Error::new("its kind is not Config"));
+            return Err(Error::of(ErrorKind::InvalidInput, "its kind is not Config"));
         }
         for list in LISTS {
             match fields.get(list) {
                 None | Some(Value::Null) => {}
                 Some(Value::Array(items)) if items.iter().all(|i| i.is_object() || i.is_null()) => {
                 }
-                Some(_) => return Err(Error::new(format!("{list} is not a list of entries"))),
+                Some(_) => {
+                    return Err(Error::of(
+                        ErrorKind::InvalidInput,
+                        format!("{list} is not a list of entries"),
+                    ));
+                }
             }
         }
         Ok(Self(fields))

@@ -21,11 +21,17 @@ pub(super) fn is_null_device(path: &Path) -> bool {
 /// A missing file is an empty one.
 pub(super) fn read(path: &Path) -> Result<Document> {
     let document = match fs::metadata(path) {
-        _ if path.to_string_lossy().ends_with(is_separator) => Err(Error::new("it is a directory")),
+        _ if path.to_string_lossy().ends_with(is_separator) => {
+            Err(Error::of(crate::ErrorKind::InvalidInput, "it is a directory"))
+        }
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(Document::default()),
         Err(error) => Err(error.into()),
-        Ok(file) if !file.is_file() => Err(Error::new("it is not a regular file")),
-        Ok(file) if file.len() > MAX_BYTES => Err(Error::new("it is larger than 64 MiB")),
+        Ok(file) if !file.is_file() => {
+            Err(Error::of(crate::ErrorKind::InvalidInput, "it is not a regular file"))
+        }
+        Ok(file) if file.len() > MAX_BYTES => {
+            Err(Error::of(crate::ErrorKind::InvalidInput, "it is larger than 64 MiB"))
+        }
         Ok(_) => fs::read(path).map_err(Error::from).and_then(|bytes| Document::parse(&bytes)),
     };
     document.map_err(|error| {

@@ -86,6 +86,6 @@ fn lock_path(config: &Path) -> PathBuf {
 
 fn held(path: &Path) -> Error {
     let path = path.display();
-    Error::new(format!("failed to lock config file: {path} exists"))
+    Error::of(crate::ErrorKind::TimedOut, format!("failed to lock config file: {path} exists"))
         .with_hint(format!("if no other program is editing the kubeconfig, remove {path}"))
 }

@@ -11,13 +11,13 @@ use rekind_plugin_api::message::Image;
 use super::archive::{self, Listed};
 use super::inventory::{Inventory, Present, Wanted};
 use super::names;
-use super::store::Store;
+use super::store::{self, Store};
 use super::transfer::{self, Sent, Source};
 use crate::cluster::Cluster;
 use crate::engine::Engine;
 use crate::engine::plugin::Providers;
 use crate::util::error::Context;
-use crate::{Error, Reporter, Result, Step};
+use crate::{Error, ErrorKind, Reporter, Result, Step};
 
 /// Puts images into a cluster's nodes, all nodes at once.
 ///
@@ -40,11 +40,14 @@ impl<'a> Loader<'a> {
     pub fn new(cluster: &'a Cluster, nodes: &[String]) -> Result<Self> {
         let known: Vec<_> = cluster.kubernetes_nodes().map(|node| node.name()).collect();
         if known.is_empty() {
-            return Err(Error::new(format!("no nodes found for cluster {:?}", cluster.name())));
+            return Err(Error::of(
+                ErrorKind::NotFound,
+                format!("no nodes found for cluster {:?}", cluster.name()),
+            ));
         }
         let is_known = |name: &str| cluster.kubernetes_nodes().any(|node| node.is_known_as(name));
         if let Some(unknown) = nodes.iter().find(|name| !is_known(name)) {
-            return Err(Error::new(format!("unknown node: {unknown:?}"))
+            return Err(Error::of(ErrorKind::NotFound, format!("unknown node: {unknown:?}"))
                 .with_hint(format!("the nodes are {}", known.join(", "))));
         }
         let engine = cluster.engine();
@@ -132,7 +135,7 @@ impl<'a> Loader<'a> {
             }
             searched.push(status.name);
         }
-        Err(Error::new(format!("image: {given:?} not present locally"))
+        Err(Error::of(ErrorKind::NotFound, format!("image: {given:?} not present locally"))
             .with_hint(format!("pull or build it first; rekind looked in {}", searched.join(", "))))
     }
 
@@ -212,8 +215,7 @@ impl<'a> Loader<'a> {
             .provider()
             .save_image(name.into(), Call { output: Some(writer), ..engine.call() });
         let writing = async {
-            let saved =
-                tokio::time::timeout(transfer::LIMIT, save).await.context("cannot save it")?;
+            let saved = tokio::time::timeout(store::LIMIT, save).await.context("cannot save it")?;
             saved.map(drop).context(format!("{} cannot save it", engine.name()))
         };
         let rename = |mut listed: Vec<Listed>| {

@@ -125,9 +125,9 @@ mod tests {
 
         #[test]
         fn whatever_a_record_holds_one_change_is_enough(record in damaged(private())) {
-            if let Some(changed) = admit(&record, "localhost/web:4") {
-                assert_eq!(admit(&changed, "localhost/web:4"), None);
-            }
+            let changed = admit(&record, "localhost/web:4");
+            proptest::prop_assume!(changed.is_some());
+            assert_eq!(admit(&changed.unwrap(), "localhost/web:4"), None);
         }
     }
 }

@@ -1,5 +1,7 @@
 //! A node's image store, through `ctr`, or for questions through containerd's socket if that is in reach.
 
+use std::time::Duration;
+
 use rekind_plugin_api::Input;
 
 use super::inventory::{Inventory, Wanted};
@@ -8,8 +10,10 @@ use crate::engine::{Command, Engine};
 use crate::model::NodeContainer;
 use crate::node::containerd::Socket;
 use crate::plan::containerd;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
+/// The longest that one archive may take.
+pub(super) const LIMIT: Duration = Duration::from_secs(2 * 60 * 60);
 const SCRIPT: &str = include_str!("script");
 
 #[derive(Clone, Copy)]
@@ -28,7 +32,7 @@ impl<'a> Store<'a> {
     /// What the node has of `images`.
     pub(super) async fn inventory(self, images: &[Wanted]) -> Result<Inventory> {
         if !self.node.is_running() {
-            return Err(Error::new("it is not running")
+            return Err(Error::of(ErrorKind::NotRunning, "it is not running")
                 .with_hint("run `rekind start cluster`, or leave it out with --nodes"));
         }
         // Without filters, ctr would add up the size of every image in the node.
@@ -58,7 +62,7 @@ impl<'a> Store<'a> {
     pub(super) async fn import(self, archive: Input, staging: &str) -> Result<PullRecords> {
         let arguments = [vec![staging.into()], self.runtime().await?.import_arguments()].concat();
         let import = self.script("import", &arguments).label("ctr images import");
-        let records = import.input_from(archive).limit(super::transfer::LIMIT).run().await;
+        let records = import.input_from(archive).limit(LIMIT).run().await;
         let records = records.map_err(|error| {
             error.with_hint(
                 "see that the node's disk has room, and save the image again if it is damaged",

@@ -14,10 +14,8 @@ use super::pull_records::PullRecords;
 use super::store::Store;
 use crate::util::digest;
 use crate::util::error::Context;
-use crate::{Error, Event, Reporter, Result};
+use crate::{Error, ErrorKind, Event, Reporter, Result};
 
-/// The longest that one archive may take.
-pub(super) const LIMIT: Duration = Duration::from_secs(2 * 60 * 60);
 const CHUNK_BYTES: usize = 512 * 1024;
 /// How far the fastest node may be ahead of the slowest.
 const QUEUED_CHUNKS: usize = 16;
@@ -108,8 +106,11 @@ async fn import(
                 // The import has ended, and its status says why.
                 Ok(Err(_)) => break,
                 Err(_) => {
-                    return Err(Error::new(format!("it took no data for {STALL_LIMIT:?}"))
-                        .with_hint("see whether its containerd runs and its disk has room"));
+                    return Err(Error::of(
+                        ErrorKind::TimedOut,
+                        format!("it took no data for {STALL_LIMIT:?}"),
+                    )
+                    .with_hint("see whether its containerd runs and its disk has room"));
                 }
             }
         }

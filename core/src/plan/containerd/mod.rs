@@ -16,7 +16,7 @@ use crate::model::ContainerdPatches;
 use crate::model::paths::CONTAINERD_CONFIG;
 use crate::util::error::Context;
 use crate::util::rfc6902::Operations;
-use crate::{Error, Reporter, Result};
+use crate::{Error, ErrorKind, Reporter, Result};
 
 pub(crate) use mounted::adopt;
 pub(crate) use snapshotter::snapshotter;
@@ -34,9 +34,10 @@ pub(crate) fn patch(
     }
     let mut config = from_toml(config_toml).context(format!("the node's {CONTAINERD_CONFIG}"))?;
     let version = version_of(&config)?.ok_or_else(|| {
-        Error::new(format!(
-            "failed to detect containerd config version: {CONTAINERD_CONFIG} has none"
-        ))
+        Error::of(
+            ErrorKind::Unsupported,
+            format!("failed to detect containerd config version: {CONTAINERD_CONFIG} has none"),
+        )
         .with_hint("patches need a node image whose containerd config has `version = 2` or later")
     })?;
     let reader = names::Reader { version, containerd_major };
@@ -111,7 +112,7 @@ fn merge_patch(text: &str) -> Result<(Option<u64>, Value)> {
 fn json_patch(text: &str) -> Result<Operations> {
     // Reading into a `Value` fails only on syntax, and those messages quote nothing.
     let list = serde_json::from_str(text).map_err(|error| {
-        Error::new(format!("not JSON: {error}"))
+        Error::of(ErrorKind::InvalidInput, format!("not JSON: {error}"))
             .with_hint("unlike kubeadm's, containerd's JSON 6902 patches cannot be written in YAML")
     })?;
     Operations::new(&list)
@@ -120,7 +121,7 @@ fn json_patch(text: &str) -> Result<Operations> {
 fn version_of(config: &Value) -> Result<Option<u64>> {
     let Some(version) = config.get("version") else { return Ok(None) };
     let version = version.as_u64().ok_or_else(|| {
-        Error::new("`version` is not a whole number")
+        Error::of(ErrorKind::InvalidInput, "`version` is not a whole number")
             .with_hint("write `version = 2`, without quotes")
     })?;
     Ok(Some(version).filter(|version| *version != 0))
@@ -133,7 +134,7 @@ fn from_toml(text: &str) -> Result<Value> {
         // A number out of range is the one fault whose message repeats the input, in backquotes.
         let what =
             error.message().split(" `").next().unwrap_or_default().trim_end_matches(", expected");
-        Error::new(format!("not TOML: {what} on line {line}"))
+        Error::of(ErrorKind::InvalidInput, format!("not TOML: {what} on line {line}"))
             .with_hint(r#"quote every string, and every key with a dot or colon: [a."b.c"]"#)
     })?;
     serde_json::to_value(table).context("not a containerd config")
@@ -143,8 +144,11 @@ fn to_toml(mut config: Value) -> Result<String> {
     drop_nulls(&mut config);
     let table = toml::Table::deserialize(config).ok();
     table.and_then(|table| toml::to_string(&table).ok()).ok_or_else(|| {
-        Error::new("the patched containerd config cannot be written as TOML")
-            .with_hint("look for a null in a list, or a number that is too large")
+        Error::of(
+            ErrorKind::InvalidInput,
+            "the patched containerd config cannot be written as TOML",
+        )
+        .with_hint("look for a null in a list, or a number that is too large")
     })
 }
 

@@ -130,9 +130,10 @@ mod tests {
 
         #[test]
         fn adopting_twice_changes_nothing_more(config in damaged(from_toml(OF_IMAGE).unwrap())) {
-            if let Ok(once) = to_toml(config).and_then(|text| adopt(&text, OF_IMAGE)) {
-                assert_eq!(adopted(&once), from_toml(&once).unwrap());
-            }
+            let once = to_toml(config).and_then(|text| adopt(&text, OF_IMAGE));
+            proptest::prop_assume!(once.is_ok());
+            let once = once.unwrap();
+            assert_eq!(adopted(&once), from_toml(&once).unwrap());
         }
     }
 }

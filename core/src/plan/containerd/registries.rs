@@ -11,7 +11,7 @@ use serde_json::{Map, Value, json};
 
 use super::names::{CRI, CRI_IMAGES, Reader};
 use super::to_toml;
-use crate::{Error, Reporter, Result};
+use crate::{Error, ErrorKind, Reporter, Result};
 
 /// Not `certs.d`, which is often mounted from the host and holds the user's own files.
 const DIRECTORY: &str = "/etc/containerd/mirrors.d";
@@ -171,9 +171,10 @@ fn endpoints(registry: &str, mirror: &Value, reporter: &Reporter) -> Result<Vec<
     };
     let parse = |item: &Value| item.as_str().map(Endpoint::parse);
     list.as_array().and_then(|items| items.iter().map(parse).collect()).ok_or_else(|| {
-        Error::new(format!(
-            "the `endpoint` of containerd's mirror for {registry} is not a list of URLs"
-        ))
+        Error::of(
+            ErrorKind::InvalidInput,
+            format!("the `endpoint` of containerd's mirror for {registry} is not a list of URLs"),
+        )
         .with_hint(HINT)
     })
 }

@@ -62,11 +62,3 @@ impl Fields {
 pub(super) fn is_index(segment: &str) -> bool {
     segment == "-" || segment.parse::<i64>().is_ok()
 }
-
-/// The place at `path`, made if need be. None if a patch has put something other than a map on the
-/// way, which is a mistake that kubeadm will name.
-pub(super) fn place<'a>(document: &'a mut Value, path: &[&str]) -> Option<&'a mut Value> {
-    path.iter().try_fold(document, |parent, key| {
-        (parent.is_object() || parent.is_null()).then(|| &mut parent[*key])
-    })
-}

@@ -3,9 +3,9 @@
 
 use serde_json::Value;
 
-use super::fields::place;
 use super::merge::{CERT_SANS, add_missing};
 use super::{ApiVersion, Patch, args};
+use crate::util::json::{Json, child};
 
 /// The flags of the form `a=1,b=2` that hold `labels`, `featureGates` and `runtimeConfig`.
 const PAIR_FLAGS: [[&str; 3]; 5] = [
@@ -20,6 +20,8 @@ const PAIR_FLAGS: [[&str; 3]; 5] = [
 const MAPS: [&str; 2] = ["featureGates", "conntrack"];
 
 /// Gives `document` back what `patches` took from `generated` without naming it.
+///
+/// Anything else in the place of a map is a patch's mistake, and stays for kubeadm to name.
 pub(super) fn restore(
     document: &mut Value,
     generated: &Value,
@@ -35,9 +37,9 @@ pub(super) fn restore(
             continue;
         }
         if let Some(value) = combined(own, &patched)
-            && let Some(flags) = place(document, &[owner, key])
+            && document[owner].is_map_or_unset()
         {
-            args::replace(flags, api, flag, &value.into());
+            args::replace(child(child(document, owner), key), api, flag, &value.into());
         }
     }
 
@@ -45,19 +47,17 @@ pub(super) fn restore(
         for (key, value) in generated[map].as_object().into_iter().flatten() {
             if document[map][key].is_null()
                 && !is_named(&[map, key])
-                && let Some(entry) = place(document, &[map, key])
+                && document[map].is_map_or_unset()
             {
-                *entry = value.clone();
+                *child(child(document, map), key) = value.clone();
             }
         }
     }
 
     // The kubeconfig reaches the server by one of these names.
     let names = &generated["apiServer"][CERT_SANS];
-    if !names.is_null()
-        && let Some(list) = place(document, &["apiServer", CERT_SANS])
-    {
-        add_missing(list, names);
+    if !names.is_null() && document["apiServer"].is_map_or_unset() {
+        add_missing(child(child(document, "apiServer"), CERT_SANS), names);
     }
 }
 

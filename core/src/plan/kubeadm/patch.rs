@@ -9,7 +9,7 @@ use crate::model::{Config, KubeadmPatches, NodeConfig, TargetedPatch};
 use crate::util::error::Context;
 use crate::util::json::Json;
 use crate::util::rfc6902::Operations;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 #[derive(Debug)]
 pub(super) struct Patch {
@@ -138,10 +138,11 @@ impl Patch {
 fn merge_patches(text: &str, origin: &str) -> Result<Vec<Patch>> {
     let patch = |document: read::Document| {
         let Value::Object(mut changes) = document.value else {
-            return Err(Error::new("a merge patch must be a map").with_hint(
-                "start it with a line such as `kind: ClusterConfiguration`; \
+            return Err(Error::of(ErrorKind::InvalidInput, "a merge patch must be a map")
+                .with_hint(
+                    "start it with a line such as `kind: ClusterConfiguration`; \
                  a list of operations belongs under kubeadmConfigPatchesJSON6902",
-            ));
+                ));
         };
         Ok(Patch {
             origin: origin.into(),

@@ -4,9 +4,9 @@
 
 use serde_json::{Map, Value};
 
-use super::fields::place;
 use super::{ApiVersion, Documents, args};
-use crate::{Error, Result};
+use crate::util::json::{Json, child};
+use crate::{Error, ErrorKind, Result};
 
 const FLAG_SETS: [&str; 5] = [
     "/apiServer/extraArgs",
@@ -52,7 +52,12 @@ fn updated(mut list: Value, wanted: &Map<String, Value>) -> Result<Value> {
         let text = match value {
             Value::Null | Value::String(_) => value.clone(),
             Value::Bool(_) | Value::Number(_) => value.to_string().into(),
-            _ => return Err(Error::new(format!("the value of {name:?} is not text"))),
+            _ => {
+                return Err(Error::of(
+                    ErrorKind::InvalidInput,
+                    format!("the value of {name:?} is not text"),
+                ));
+            }
         };
         args::replace(&mut list, ApiVersion::V1beta4, name, &text);
     }
@@ -90,7 +95,8 @@ fn take(document: &mut Value, owner: &str, key: &str) -> Option<Value> {
 
 /// A patch that sets v1beta4's own field wins.
 fn set_timeout(document: &mut Value, name: &str, limit: &Value) {
-    if let Some(own) = place(document, &["timeouts", name]).filter(|own| own.is_null()) {
-        *own = limit.clone();
+    let timeouts = child(document, "timeouts");
+    if timeouts.is_map_or_unset() && timeouts[name].is_null() {
+        *child(timeouts, name) = limit.clone();
     }
 }

@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 
 use crate::model::Reference;
 use crate::ops::load::names;
+use crate::util::digest::sha256;
 use crate::util::error::Context;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 const DOCKER_TABLE: &str = "manifest.json";
 const OCI_TABLE: &str = "index.json";
@@ -94,8 +95,11 @@ impl Contents {
         let kept = if json { data } else { &[] };
         self.kept_bytes += ENTRY_BYTES + path.len() + kept.len();
         if self.kept_bytes > MAX_KEPT_BYTES {
-            return Err(Error::new("the archive's paths and manifests are over 32 MiB")
-                .with_hint("split it into archives of fewer images"));
+            return Err(Error::of(
+                ErrorKind::InvalidInput,
+                "the archive's paths and manifests are over 32 MiB",
+            )
+            .with_hint("split it into archives of fewer images"));
         }
         self.files.insert(path.into(), kept.into());
         Ok(())
@@ -116,9 +120,10 @@ impl Contents {
             }
         }
         if images.is_empty() {
-            return Err(Error::new("the archive lists no image").with_hint(
-                "give the whole output of an engine's `save`; that of `export` is no image",
-            ));
+            return Err(Error::of(ErrorKind::InvalidInput, "the archive lists no image")
+                .with_hint(
+                    "give the whole output of an engine's `save`; that of `export` is no image",
+                ));
         }
         Ok(images)
     }
@@ -258,10 +263,10 @@ pub(super) fn blob_path(digest: &str) -> String {
 }
 
 pub(super) fn digest(data: &[u8]) -> String {
-    let sum = ring::digest::digest(&ring::digest::SHA256, data);
-    sum.as_ref().iter().fold("sha256:".into(), |text, byte| format!("{text}{byte:02x}"))
+    format!("sha256:{}", sha256(data))
 }
 
 fn incomplete(missing: impl std::fmt::Display) -> Error {
-    Error::new(format!("the archive lacks {missing}")).with_hint("pull and save the image again")
+    Error::of(ErrorKind::InvalidInput, format!("the archive lacks {missing}"))
+        .with_hint("pull and save the image again")
 }

@@ -18,7 +18,7 @@ use tar::{Archive, Builder, Entry, EntryType, Header};
 
 pub(super) use contents::{Contents, Listed, table_of_contents};
 
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// Registries refuse a larger manifest, so anything larger is a layer.
 const MAX_DOCUMENT_BYTES: u64 = 4 * 1024 * 1024;
@@ -101,7 +101,7 @@ fn pack<P: AsRef<str>>(files: impl IntoIterator<Item = (P, Vec<u8>)>) -> io::Res
 fn unreadable(error: io::Error) -> Error {
     // The tar reader's own messages quote the bytes that it could not read.
     match error.kind() {
-        io::ErrorKind::Other => Error::new("it is not a tar archive, or is damaged").with_hint(
+        io::ErrorKind::Other => Error::of(ErrorKind::InvalidInput, "it is not a tar archive, or is damaged").with_hint(
             "give a Docker or OCI archive, plain or gzipped; pipe anything else through its decompressor to `-`",
         ),
         _ => error.into(),

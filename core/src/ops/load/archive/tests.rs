@@ -172,8 +172,8 @@ proptest! {
     fn damage_gives_an_error_or_an_archive_with_a_table(at: prop::sample::Index, byte: u8) {
         let mut bytes = multi_platform(&[]).0.bytes();
         *at.get_mut(&mut bytes) = byte;
-        if let Ok(files) = received(&bytes) {
-            prop_assert!(files.contains_key("index.json"));
-        }
+        let files = received(&bytes);
+        prop_assume!(files.is_ok());
+        prop_assert!(files.unwrap().contains_key("index.json"));
     }
 }

@@ -6,7 +6,7 @@ use super::{Findings, ReviewedNode, phases};
 use crate::plan::kubeadm::keep::{key_of, pairs};
 use crate::plan::kubeadm::labels::kubelet_may_set;
 use crate::plan::kubeadm::{Documents, Kind, args};
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 pub(super) fn check(
     node: &ReviewedNode,
@@ -29,7 +29,7 @@ fn check_labels(node: &ReviewedNode, registration: &Value) -> Result<()> {
     let Some(label) = pairs(labels).map(key_of).find(|label| !kubelet_may_set(label)) else {
         return Ok(());
     };
-    Err(Error::new(format!(
+    Err(Error::of(ErrorKind::InvalidInput, format!(
         "{}: a kubeadm patch puts {label} in node-labels, and with that label the kubelet refuses \
          to start",
         node.config.name

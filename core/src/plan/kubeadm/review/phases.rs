@@ -12,7 +12,7 @@ use super::{Findings, ReviewedNode};
 use crate::plan::kubeadm::patch::{Fit, Patch};
 use crate::plan::kubeadm::{ApiVersion, Kind};
 use crate::util::json::Json;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// Phases, and the minor versions of Kubernetes that have them.
 type Table = [(&'static str, RangeInclusive<u64>)];
@@ -88,7 +88,7 @@ pub(super) fn check(
             // kind skips this patch, so the config works there.
             findings.warn(&patch.origin, message, suggestion(phase, &current));
         } else {
-            let error = Error::new(format!("{}: {message}", patch.origin));
+            let error = Error::of(ErrorKind::InvalidInput, format!("{}: {message}", patch.origin));
             return Err(error.with_hint(suggestion(phase, &current)));
         }
     }

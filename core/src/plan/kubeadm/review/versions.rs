@@ -18,9 +18,10 @@ pub(super) fn check(
     for node in nodes {
         let (name, version) = (&node.config.name, node.version);
         let too_old = |who, minor| {
-            Error::new(format!(
-                "{name} has Kubernetes {version}, but {who} needs 1.{minor} or later"
-            ))
+            Error::of(
+                ErrorKind::Unsupported,
+                format!("{name} has Kubernetes {version}, but {who} needs 1.{minor} or later"),
+            )
             .with_hint("use a newer node image")
         };
         match version.minor() {
@@ -85,7 +86,7 @@ fn check_skew(nodes: &[ReviewedNode], findings: &mut Findings) -> Result<()> {
         let allowed_behind = most_behind(version);
         // kubeadm itself refuses a control plane that is two minor versions older.
         if ahead > 1 {
-            return Err(Error::new(format!(
+            return Err(Error::of(ErrorKind::Unsupported, format!(
                 "version skew: {name} has Kubernetes {version}, {ahead} minor versions ahead of {} \
                  with {}",
                 oldest.config.name, oldest.version
