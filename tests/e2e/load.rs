@@ -96,6 +96,7 @@ fn only_what_a_node_lacks_is_sent(shell: &Shell, images: &Images) {
     shell.run(format!("podman exec {WORKER} crictl rmi load-web:one"));
     let gone = load("load-web:one -v 9").success().says(&format!("{LOADING} {WORKER:?}"));
     assert!(!gone.stderr.contains("running containerd"), "{gone}");
+    gone.says("running ctr images import");
 
     load("load-absent").failure().says(r#"image: "load-absent" not present locally"#);
     load(&format!("load-web:one --nodes {WORKER},other"))

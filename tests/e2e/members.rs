@@ -106,6 +106,8 @@ fn settings_choose_the_subnet_and_devices_and_listings_tell_of_them() {
 
     let overlapping = "rekind create cluster --name other --subnet 10.77.3.0/24 --image localhost/rekind/busybox:1";
     shell.output(overlapping).failure().says("10.77.3.0/24");
+    let has_network = || shell.run("$ENGINE network ls").contains("10.77.3");
+    assert!(has_network());
     shell.run("rekind delete cluster");
-    assert!(!shell.run("$ENGINE network ls").contains("10.77.3"));
+    assert!(!has_network());
 }

@@ -80,7 +80,7 @@ impl Depot {
             "cd $(mktemp -d -p {})
             head -c 1M /dev/urandom >noise
             printf 'FROM {BUSYBOX_IMAGE}\\nCOPY noise /\\n' >Containerfile
-            {{ podman build -q --layers=false -t {name} . && podman push -q --digestfile digest {name} && podman rmi {name}; }} >&2
+            {{ podman build -q --layers=false -t {name} .; podman push -q --digestfile digest {name}; podman rmi {name}; }} >&2
             cat digest",
             self.front.files().path(),
         ))

@@ -69,7 +69,9 @@ fn pods_pull_from_the_registry_through_the_cache_and_with_a_company_authority() 
     let crictl = "$ENGINE exec pushed-control-plane crictl";
     shell.run("kubectl delete pod mine --now");
     // The kubelet removes a container some time after its pod, and until then it holds its layers.
-    shell.eventually(format!("test -z \"$({crictl} ps --all --quiet --name '^mine$')\""));
+    shell.eventually(format!(
+        "left=$({crictl} ps --all --quiet --name '^mine$'); test -z \"$left\""
+    ));
     shell.run(format!("{crictl} rmi localhost:5001/mine:1"));
     let _company = upstream(shell, &files, "company", 5003);
     shell.run(format!("{crictl} pull company:5000/image:1; {crictl} rmi company:5000/image:1"));

@@ -56,16 +56,24 @@ fn deleting_leaves_nothing(cluster: &Cluster) {
     };
     let volumes = of_nodes(r#".Mounts[] | select(.Destination == "/var").Name"#);
     let (ids, inits) = (of_nodes(".Id"), of_nodes(".State.Pid"));
-    shell.run("rekind delete cluster");
-
-    nothing_is_left(cluster);
-    let remaining = shell.run("$ENGINE volume ls -q");
-    assert!(!volumes.lines().any(|volume| remaining.contains(volume)), "{remaining}");
+    let count_volumes = || {
+        let all = shell.run("$ENGINE volume ls -q");
+        volumes.lines().filter(|volume| all.contains(volume)).count()
+    };
     // A node's processes end with its first. The engine's helpers have its ID in their arguments.
-    let processes = shell.run("ps -eww -o pid=,args=");
-    let is_left = |line: &&str| {
+    let is_of_a_node = |line: &&str| {
         ids.lines().any(|id| line.contains(id))
             || inits.lines().any(|pid| line.split_whitespace().next() == Some(pid))
     };
-    assert_eq!(Vec::from_iter(processes.lines().filter(is_left)), [""; 0]);
+    let processes = || {
+        let all = shell.run("ps -eww -o pid=,args=");
+        Vec::from_iter(all.lines().filter(is_of_a_node).map(String::from))
+    };
+    assert_eq!(count_volumes(), 3, "{volumes}");
+    assert!(processes().len() >= 3);
+    shell.run("rekind delete cluster");
+
+    nothing_is_left(cluster);
+    assert_eq!(count_volumes(), 0, "{volumes}");
+    assert_eq!(processes(), [""; 0]);
 }

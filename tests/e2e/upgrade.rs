@@ -44,8 +44,10 @@ fn a_cluster_and_its_snapshot_stay_whole() {
         nothing_is_left(&cluster);
         shell.run(format!("rekind create cluster --from-snapshot {snapshot} --wait 3m"));
         is_whole(&cluster, nodes);
+        let is_listed = || listed(shell, "snapshots").iter().any(|it| it["name"] == snapshot);
+        assert!(is_listed());
         shell.run(format!("rekind delete snapshot {snapshot}"));
-        assert!(listed(shell, "snapshots").iter().all(|left| left["name"] != snapshot));
+        assert!(!is_listed());
     }
     shell.run("rekind delete cluster");
     nothing_is_left(&cluster);

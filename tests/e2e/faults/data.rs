@@ -99,6 +99,7 @@ END";
         wait $!"
     ));
     assert_eq!(early, "");
+    shell.run("find $XDG_DATA_HOME/rekind -name '*.tar' -size +0 | grep control-plane");
 }
 
 #[test]

@@ -106,6 +106,7 @@ fn a_password_in_a_faulty_input_is_not_repeated() {
     ] {
         let output = dev.command(format!("rekind {arguments}")).stdin(config).output().failure();
         assert!(!output.stderr.contains("tangerine42"), "{output}");
+        output.says("ERROR");
     }
 }
 

@@ -44,6 +44,7 @@ fn podman_s_own_settings_and_containers() {
     runs(&cluster, "app", "localhost:28419/app");
     assert_eq!(cluster.kubectl("exec app -- sh -c umask"), "0022");
 
+    assert_ne!(dev.run(DROP_INS), "");
     a_container_in_the_way_of_delete_is_named(&dev, &cluster);
     nothing_is_left(&cluster);
     assert_eq!(dev.run(DROP_INS), "");

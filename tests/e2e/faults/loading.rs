@@ -104,7 +104,7 @@ fn a_full_disk_or_an_interruption_leaves_nothing(shell: &Shell) {
         until {NODE} find {ingest} -name data -size +5M </dev/null | grep .; do kill -0 $!; sleep 0.2; done
         kill -TERM $!; ! wait $!"
     ));
-    shell.eventually(format!("test -z \"$({NODE} ls {ingest})\""));
+    shell.eventually(format!("left=$({NODE} ls {ingest}); test -z \"$left\""));
     assert_eq!(names(shell), before);
     shell.run("rekind load image-archive $SCRATCH/third.tar");
     assert_eq!(mark_in_pod(shell, "localhost/loading-app:1", "Never"), "third");

@@ -26,6 +26,7 @@ fn proxies_come_back_as_they_were_after_a_restore_and_after_their_loss() {
         "wait service/lb ingress/shop --for jsonpath={.status.loadBalancer.ingress[0].ip}",
     );
     let before = places(&cluster);
+    assert!(before.len() >= 3, "{before:#?}");
     let are_back = || {
         retry(LIMIT, || match places(&cluster) {
             now if now == before => Ok(()),
