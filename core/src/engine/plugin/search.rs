@@ -105,7 +105,8 @@ fn standard() -> Vec<PathBuf> {
     directories
 }
 
-#[cfg(all(test, unix))]
+#[cfg(test)]
+#[cfg(unix)]
 mod tests {
     use super::*;
 

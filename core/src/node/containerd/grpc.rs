@@ -76,7 +76,8 @@ async fn connect(_: &Path) -> std::io::Result<tokio::io::Empty> {
     Err(std::io::ErrorKind::Unsupported.into())
 }
 
-#[cfg(all(test, unix))]
+#[cfg(test)]
+#[cfg(unix)]
 mod tests {
     use std::convert::Infallible;
 
