@@ -4,7 +4,6 @@ pub(crate) mod addresses;
 mod config;
 mod container;
 pub(crate) mod files;
-mod image;
 pub(crate) mod keywords;
 pub(crate) mod labels;
 pub(crate) mod paths;
@@ -15,12 +14,13 @@ mod survey;
 mod v1alpha4;
 mod version;
 
+pub use rekind_plugin_api::support::reference::Reference;
+
 pub(crate) use self::config::*;
 pub use self::config::{Config, DEFAULT_IMAGE};
 pub(crate) use self::container::HelperContainer;
 pub use self::container::{NodeContainer, NodeRole, PublishedPort};
 pub(crate) use self::files::{Files, NodeFile};
-pub use self::image::Reference;
 pub use self::port_forward::PortForward;
 pub(crate) use self::status::{Boot, NodeStatus};
 pub(crate) use self::survey::Survey;
