@@ -13,15 +13,15 @@ use rekind_plugin_api::{Call, ErrorKind, pipe};
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 
-use super::bench::{MISSING, PLAIN, SYSTEM, free_port};
-use super::{Bench, Checked, Miss, engine, refused, require, same};
+use super::fixture::{MISSING, PLAIN, SYSTEM, free_port};
+use super::{Checked, Fixture, Miss, engine, refused, require, same};
 use crate::Error;
 
 const SCRIPT: &str = include_str!("plain.sh");
 const ODD_TEXT: &str = "a=b, \"c\" 'd' $e";
 
-pub(super) async fn create(bench: &Bench) -> Checked {
-    let mut spec = bench.spec(PLAIN, bench.runnable.get()?);
+pub(super) async fn create(fixture: &Fixture) -> Checked {
+    let mut spec = fixture.spec(PLAIN, fixture.runnable.get()?);
     spec.command = ["sh", "-c", SCRIPT].map(String::from).into();
     spec.labels.insert("io.rekind.odd".into(), ODD_TEXT.into());
     spec.env = [("ODD".into(), ODD_TEXT.into()), ("EMPTY".into(), String::new())].into();
@@ -30,8 +30,8 @@ pub(super) async fn create(bench: &Bench) -> Checked {
         Volume { target: "/kind".into(), may_be_empty: false },
         Volume { target: "/data".into(), may_be_empty: true },
     ];
-    if bench.engine.info().await?.location == Location::Local {
-        let source = bench.directory.path().join("shared");
+    if fixture.engine.info().await?.location == Location::Local {
+        let source = fixture.directory.path().join("shared");
         std::fs::create_dir(&source)?;
         std::fs::write(source.join("file"), "mounted")?;
         let (source, target) = (source.to_string_lossy().into(), "/shared".into());
@@ -43,7 +43,7 @@ pub(super) async fn create(bench: &Bench) -> Checked {
             ..Mount::default()
         });
     }
-    spec.network = Some(attachment(bench, bench.network.get()?)?);
+    spec.network = Some(attachment(fixture, fixture.network.get()?)?);
     let host_address = Some(Ipv4Addr::LOCALHOST.into());
     spec.ports = vec![
         Port { host_address, host_port: 0, container_port: 6443, protocol: Protocol::Tcp },
@@ -51,51 +51,51 @@ pub(super) async fn create(bench: &Bench) -> Checked {
     ];
     spec.sysctls = [("net.ipv4.ip_default_ttl".into(), "77".into())].into();
     spec.linux_capabilities =
-        bench.engine.can(capability::CONFINE).then(|| vec!["NET_ADMIN".into()]);
+        fixture.engine.can(capability::CONFINE).then(|| vec!["NET_ADMIN".into()]);
 
-    bench.provider().create_container(bench.plain.keep(spec).clone(), bench.call()).await?;
-    is(bench, State::Stopped).await
+    fixture.provider().create_container(fixture.plain.keep(spec).clone(), fixture.call()).await?;
+    is(fixture, State::Stopped).await
 }
 
-pub(super) async fn already_exists(bench: &Bench) -> Checked {
-    let twin = bench.spec(PLAIN, bench.runnable.get()?);
-    let created = bench.provider().create_container(twin, bench.call()).await;
+pub(super) async fn already_exists(fixture: &Fixture) -> Checked {
+    let twin = fixture.spec(PLAIN, fixture.runnable.get()?);
+    let created = fixture.provider().create_container(twin, fixture.call()).await;
     refused("container.create", created, ErrorKind::AlreadyExists)
 }
 
-pub(super) async fn not_found(bench: &Bench) -> Checked {
-    let (provider, name) = (bench.provider(), bench.container(MISSING));
+pub(super) async fn not_found(fixture: &Fixture) -> Checked {
+    let (provider, name) = (fixture.provider(), fixture.container(MISSING));
     let (named, kind) = (|| name.as_str().into(), ErrorKind::NotFound);
-    refused("container.inspect", provider.inspect_container(named(), bench.call()).await, kind)?;
-    refused("container.start", provider.start_container(named(), bench.call()).await, kind)?;
+    refused("container.inspect", provider.inspect_container(named(), fixture.call()).await, kind)?;
+    refused("container.start", provider.start_container(named(), fixture.call()).await, kind)?;
     let stop = Stop { name: name.clone(), grace_seconds: 0 };
-    refused("container.stop", provider.stop_container(stop, bench.call()).await, kind)?;
+    refused("container.stop", provider.stop_container(stop, fixture.call()).await, kind)?;
     let (_reader, writer) = pipe()?;
-    let call = Call { output: Some(writer), ..bench.call() };
+    let call = Call { output: Some(writer), ..fixture.call() };
     refused("container.logs", provider.container_logs(named(), call).await, kind)?;
     let exec = Exec { container: name.clone(), command: vec!["sh".into()] };
-    refused("container.exec", provider.exec(exec, bench.call()).await, kind)?;
-    match provider.remove_container(named(), bench.call()).await {
+    refused("container.exec", provider.exec(exec, fixture.call()).await, kind)?;
+    match provider.remove_container(named(), fixture.call()).await {
         // Gone is gone, so this one may also succeed.
         Ok(_) => Ok(()),
         removed => refused("container.remove", removed, kind),
     }
 }
 
-pub(super) async fn start(bench: &Bench) -> Checked {
+pub(super) async fn start(fixture: &Fixture) -> Checked {
     for _ in 0..2 {
-        bench.engine.start(&bench.container(PLAIN)).await?;
+        fixture.engine.start(&fixture.container(PLAIN)).await?;
     }
-    is(bench, State::Running).await
+    is(fixture, State::Running).await
 }
 
-pub(super) async fn environment(bench: &Bench) -> Checked {
+pub(super) async fn environment(fixture: &Fixture) -> Checked {
     let script = r#"printf '%s|' "$(cat /proc/sys/kernel/hostname)" "$ODD" "${EMPTY-unset}" \
         "${HTTP_PROXY-}${HTTPS_PROXY-}${http_proxy-}${https_proxy-}""#;
-    let found = bench.shell(PLAIN, script).await?;
+    let found = fixture.shell(PLAIN, script).await?;
     let mut found = found.split('|');
     let mut next = || found.next().unwrap_or_default();
-    same("the host name", next(), bench.container(PLAIN))?;
+    same("the host name", next(), fixture.container(PLAIN))?;
     same("$ODD", next(), ODD_TEXT)?;
     same("$EMPTY", next(), "")?;
     // The value is not shown: it may hold a password.
@@ -103,84 +103,85 @@ pub(super) async fn environment(bench: &Bench) -> Checked {
     Ok(())
 }
 
-pub(super) async fn file_systems(bench: &Bench) -> Checked {
-    same("the type of /scratch", mounted(bench, "/scratch").await?.0, "tmpfs")?;
+pub(super) async fn file_systems(fixture: &Fixture) -> Checked {
+    same("the type of /scratch", mounted(fixture, "/scratch").await?.0, "tmpfs")?;
     for volume in ["/kind", "/data"] {
-        let (_, options) = mounted(bench, volume).await?;
+        let (_, options) = mounted(fixture, volume).await?;
         require!(!options.contains("noexec"), "the volume at {volume} is mounted noexec");
     }
-    let filled = bench.shell(PLAIN, "if [ -s /kind/version ]; then echo filled; fi").await?;
+    let filled = fixture.shell(PLAIN, "if [ -s /kind/version ]; then echo filled; fi").await?;
     require!(!filled.is_empty(), "a volume that may not be empty lacks what the image has there");
     Ok(())
 }
 
-pub(super) async fn read_only_mount(bench: &Bench) -> Checked {
-    if bench.plain.get()?.mounts.is_empty() {
+pub(super) async fn read_only_mount(fixture: &Fixture) -> Checked {
+    if fixture.plain.get()?.mounts.is_empty() {
         return Err(Miss::Skip("the engine is on another machine"));
     }
-    same("the mounted file", bench.shell(PLAIN, "cat /shared/file").await?, "mounted")?;
-    let (_, options) = mounted(bench, "/shared").await?;
+    same("the mounted file", fixture.shell(PLAIN, "cat /shared/file").await?, "mounted")?;
+    let (_, options) = mounted(fixture, "/shared").await?;
     require!(options.contains("ro"), "it is mounted with {options:?}");
     Ok(())
 }
 
-pub(super) async fn sysctls(bench: &Bench) -> Checked {
-    let value = bench.shell(PLAIN, "cat /proc/sys/net/ipv4/ip_default_ttl").await?;
+pub(super) async fn sysctls(fixture: &Fixture) -> Checked {
+    let value = fixture.shell(PLAIN, "cat /proc/sys/net/ipv4/ip_default_ttl").await?;
     same("net.ipv4.ip_default_ttl", value.trim(), "77")
 }
 
-pub(super) async fn capabilities(bench: &Bench) -> Checked {
-    if !bench.engine.can(capability::CONFINE) {
+pub(super) async fn capabilities(fixture: &Fixture) -> Checked {
+    if !fixture.engine.can(capability::CONFINE) {
         return Err(Miss::Skip("the provider does not claim \"confine\""));
     }
-    let status = bench.shell(PLAIN, "cat /proc/1/status /proc/self/status").await?;
+    let status = fixture.shell(PLAIN, "cat /proc/1/status /proc/self/status").await?;
     let sets = status.lines().filter_map(|line| line.split_once(":\t"));
     let held = sets.filter(|(name, _)| ["CapEff", "CapBnd"].contains(name)).map(|(_, set)| set);
     // NET_ADMIN is bit 12.
     same("what it and a command in it hold", Vec::from_iter(held), ["0000000000001000"; 4])
 }
 
-pub(super) async fn addresses(bench: &Bench) -> Checked {
-    let networks = bench.engine.inspect(&bench.container(PLAIN)).await?.networks;
+pub(super) async fn addresses(fixture: &Fixture) -> Checked {
+    let networks = fixture.engine.inspect(&fixture.container(PLAIN)).await?.networks;
     let [found @ Attachment { ipv4: Some(ipv4), .. }] = &networks[..] else {
         return Err(Error::new(format!("it is not on one IPv4 network: {networks:?}")).into());
     };
-    let asked = bench.plain.get()?.network.clone().unwrap_or_default();
+    let asked = fixture.plain.get()?.network.clone().unwrap_or_default();
     let (ipv4_wanted, ipv6_wanted) = (asked.ipv4.or(found.ipv4), asked.ipv6.or(found.ipv6));
     same("its place", found, &Attachment { ipv4: ipv4_wanted, ipv6: ipv6_wanted, ..asked })?;
 
-    let held = bench.shell(PLAIN, "cat /proc/net/fib_trie /proc/net/if_inet6 || true").await?;
+    let held = fixture.shell(PLAIN, "cat /proc/net/fib_trie /proc/net/if_inet6 || true").await?;
     let ipv6 = found.ipv6.map(|address| format!("{:032x}", address.to_bits()));
     for address in [ipv4.to_string()].into_iter().chain(ipv6) {
         require!(held.split_whitespace().any(|word| word == address), "it does not hold {address}");
     }
-    let used = engine::ensure(bench).await?.used_addresses;
+    let used = engine::ensure(fixture).await?.used_addresses;
     require!(used.contains(&IpAddr::V4(*ipv4)), "network.ensure lacks {ipv4} among {used:?}");
     Ok(())
 }
 
-pub(super) async fn ports(bench: &Bench) -> Checked {
-    let mut found = bench.engine.inspect(&bench.container(PLAIN)).await?.ports;
+pub(super) async fn ports(fixture: &Fixture) -> Checked {
+    let mut found = fixture.engine.inspect(&fixture.container(PLAIN)).await?.ports;
     found.sort_by_key(|port| std::cmp::Reverse(port.container_port));
-    let chosen = bench.ports.get_or_init(|| found.clone()).first().map_or(0, |port| port.host_port);
+    let chosen =
+        fixture.ports.get_or_init(|| found.clone()).first().map_or(0, |port| port.host_port);
     require!(chosen != 0, "no port was chosen: {found:?}");
-    let mut wanted = bench.plain.get()?.ports.clone();
+    let mut wanted = fixture.plain.get()?.ports.clone();
     wanted[0].host_port = chosen;
-    if bench.engine.info().await?.location == Location::Remote {
+    if fixture.engine.info().await?.location == Location::Remote {
         // The user reaches them at the other machine's address.
         found.iter_mut().chain(&mut wanted).for_each(|port| port.host_address = None);
     }
     same("the list of ports", found, wanted)
 }
 
-pub(super) async fn traffic(bench: &Bench) -> Checked {
-    if bench.engine.info().await?.location == Location::Remote {
+pub(super) async fn traffic(fixture: &Fixture) -> Checked {
+    if fixture.engine.info().await?.location == Location::Remote {
         return Err(Miss::Skip("the engine is on another machine"));
     }
-    if bench.logged(PLAIN, "listening").await?.contains("not listening") {
+    if fixture.logged(PLAIN, "listening").await?.contains("not listening") {
         return Err(Miss::Skip("there is no perl to listen with"));
     }
-    let ports = bench.engine.inspect(&bench.container(PLAIN)).await?.ports;
+    let ports = fixture.engine.inspect(&fixture.container(PLAIN)).await?.ports;
     let port = ports.iter().find(|port| port.container_port == 6443 && port.host_port != 0);
     let port = port.ok_or_else(|| Error::new("the port is not published"))?.host_port;
     // A virtual machine's forwarder takes a moment to notice a new port.
@@ -196,52 +197,52 @@ pub(super) async fn traffic(bench: &Bench) -> Checked {
     Err(Error::new(format!("nothing answers at 127.0.0.1:{port}")).into())
 }
 
-pub(super) async fn logs(bench: &Bench) -> Checked {
-    bench.logged(PLAIN, "to the output").await?;
-    bench.logged(PLAIN, "to the errors").await.map(drop)
+pub(super) async fn logs(fixture: &Fixture) -> Checked {
+    fixture.logged(PLAIN, "to the output").await?;
+    fixture.logged(PLAIN, "to the errors").await.map(drop)
 }
 
-pub(super) async fn root(bench: &Bench) -> Checked {
-    if !bench.engine.can(capability::ROOT) {
+pub(super) async fn root(fixture: &Fixture) -> Checked {
+    if !fixture.engine.can(capability::ROOT) {
         return Err(Miss::Skip("the provider does not claim \"root\""));
     }
-    let name = bench.container(PLAIN);
-    let Some(root) = bench.engine.root(&name).await? else {
+    let name = fixture.container(PLAIN);
+    let Some(root) = fixture.engine.root(&name).await? else {
         return Err(Miss::Skip("the container is not to be seen from this machine"));
     };
-    bench.shell(PLAIN, "cat /proc/sys/kernel/hostname >/dev/shm/name").await?;
+    fixture.shell(PLAIN, "cat /proc/sys/kernel/hostname >/dev/shm/name").await?;
     let found = std::fs::read_to_string(root.join("dev/shm/name")).map_err(Error::from)?;
     same("a file in one of its mounts", found.trim(), &name)
 }
 
-pub(super) async fn stop(bench: &Bench) -> Checked {
-    let name = bench.container(PLAIN);
+pub(super) async fn stop(fixture: &Fixture) -> Checked {
+    let name = fixture.container(PLAIN);
     for _ in 0..2 {
         let stop = Stop { name: name.clone(), grace_seconds: 20 };
-        bench.provider().stop_container(stop, bench.call()).await?;
+        fixture.provider().stop_container(stop, fixture.call()).await?;
     }
-    let details = bench.engine.inspect(&name).await?;
+    let details = fixture.engine.inspect(&name).await?;
     same("its state", details.state, State::Stopped)?;
     same("its exit status", details.exit_code, Some(7))?;
     let exec = Exec { container: name, command: ["sleep", "0"].map(String::from).into() };
-    let exit = bench.provider().exec(exec, bench.call()).await;
+    let exit = fixture.provider().exec(exec, fixture.call()).await;
     require!(!exit.is_ok_and(|exit| exit.code == 0), "a command in it has status 0");
     Ok(())
 }
 
-pub(super) async fn list(bench: &Bench) -> Checked {
-    let label = bench.label();
-    let plain = (bench.container(PLAIN), State::Stopped);
-    let system = (bench.container(SYSTEM), State::Running);
+pub(super) async fn list(fixture: &Fixture) -> Checked {
+    let label = fixture.label();
+    let plain = (fixture.container(PLAIN), State::Stopped);
+    let system = (fixture.container(SYSTEM), State::Running);
     for (value, wanted) in
         [(None, vec![plain.clone(), system]), (Some(PLAIN), vec![plain]), (Some("pla"), vec![])]
     {
-        let mut listed = bench.engine.containers(&label, value).await?;
+        let mut listed = fixture.engine.containers(&label, value).await?;
         listed.sort_by(|a, b| a.name.cmp(&b.name));
         let found: Vec<_> = listed.iter().map(|one| (one.name.clone(), one.state)).collect();
         same(&format!("the list for the value {value:?}"), found, wanted)?;
         if let Some(listed) = listed.first() {
-            for (key, value) in &bench.plain.get()?.labels {
+            for (key, value) in &fixture.plain.get()?.labels {
                 same(&format!("the label {key}"), listed.labels.get(key), Some(value))?;
             }
         }
@@ -249,22 +250,22 @@ pub(super) async fn list(bench: &Bench) -> Checked {
     Ok(())
 }
 
-pub(super) async fn restart(bench: &Bench) -> Checked {
-    bench.engine.start(&bench.container(PLAIN)).await?;
-    same("the record of its starts", starts(bench).await?, "started\nstarted\n")
+pub(super) async fn restart(fixture: &Fixture) -> Checked {
+    fixture.engine.start(&fixture.container(PLAIN)).await?;
+    same("the record of its starts", starts(fixture).await?, "started\nstarted\n")
 }
 
-pub(super) async fn replace(bench: &Bench) -> Checked {
-    let spec: &ContainerSpec = bench.plain.get()?;
-    bench.provider().remove_container(spec.name.as_str().into(), bench.call()).await?;
-    bench.provider().create_container(spec.clone(), bench.call()).await?;
-    bench.engine.start(&spec.name).await?;
-    same("the record of its successor's starts", starts(bench).await?, "started\n")
+pub(super) async fn replace(fixture: &Fixture) -> Checked {
+    let spec: &ContainerSpec = fixture.plain.get()?;
+    fixture.provider().remove_container(spec.name.as_str().into(), fixture.call()).await?;
+    fixture.provider().create_container(spec.clone(), fixture.call()).await?;
+    fixture.engine.start(&spec.name).await?;
+    same("the record of its successor's starts", starts(fixture).await?, "started\n")
 }
 
 /// Addresses well inside the network's subnets, where an engine would not begin by itself.
-fn attachment(bench: &Bench, network: &Network) -> Checked<Attachment> {
-    let mut attachment = Attachment { network: bench.name(), ..Attachment::default() };
+fn attachment(fixture: &Fixture, network: &Network) -> Checked<Attachment> {
+    let mut attachment = Attachment { network: fixture.name(), ..Attachment::default() };
     for subnet in engine::subnets(network)?.into_iter().filter(|_| network.fixed_addresses) {
         match subnet {
             IpNet::V4(subnet) => attachment.ipv4 = subnet.hosts().nth(10),
@@ -274,18 +275,18 @@ fn attachment(bench: &Bench, network: &Network) -> Checked<Attachment> {
     Ok(attachment)
 }
 
-async fn is(bench: &Bench, state: State) -> Checked {
-    same("its state", bench.engine.inspect(&bench.container(PLAIN)).await?.state, state)
+async fn is(fixture: &Fixture, state: State) -> Checked {
+    same("its state", fixture.engine.inspect(&fixture.container(PLAIN)).await?.state, state)
 }
 
-async fn starts(bench: &Bench) -> Checked<String> {
+async fn starts(fixture: &Fixture) -> Checked<String> {
     let script = "until [ -e /scratch/recorded ]; do sleep 0.1; done; cat /data/starts";
-    bench.shell(PLAIN, script).await
+    fixture.shell(PLAIN, script).await
 }
 
 /// The type and options of what is mounted at `target`.
-async fn mounted(bench: &Bench, target: &str) -> Checked<(String, BTreeSet<String>)> {
-    let table = bench.shell(PLAIN, "cat /proc/mounts").await?;
+async fn mounted(fixture: &Fixture, target: &str) -> Checked<(String, BTreeSet<String>)> {
+    let table = fixture.shell(PLAIN, "cat /proc/mounts").await?;
     for line in table.lines().rev() {
         if let [_, path, kind, options, ..] = line.split(' ').collect::<Vec<_>>()[..]
             && path == target

@@ -6,18 +6,18 @@ use ipnet::IpNet;
 use rekind_plugin_api::ErrorKind;
 use rekind_plugin_api::message::{Empty, Network, NetworkSpec};
 
-use super::{Bench, Checked, refused, require, same};
+use super::{Checked, Fixture, refused, require, same};
 use crate::util::error::Context;
 
-pub(super) async fn probe(bench: &Bench) -> Checked {
-    let probe = bench.provider().probe(Empty {}, bench.call()).await?;
+pub(super) async fn probe(fixture: &Fixture) -> Checked {
+    let probe = fixture.provider().probe(Empty {}, fixture.call()).await?;
     require!(!probe.version.is_empty(), "the reply has no version");
     require!(!probe.endpoint.is_empty(), "the reply has no endpoint");
     Ok(())
 }
 
-pub(super) async fn info(bench: &Bench) -> Checked {
-    let info = bench.engine.info().await?;
+pub(super) async fn info(fixture: &Fixture) -> Checked {
+    let info = fixture.engine.info().await?;
     require!(!info.version.is_empty(), "the reply has no version");
     require!(
         !["", "x86_64", "aarch64"].contains(&&*info.architecture),
@@ -29,33 +29,34 @@ pub(super) async fn info(bench: &Bench) -> Checked {
     Ok(())
 }
 
-pub(super) async fn network(bench: &Bench) -> Checked {
-    let network = ensure(bench).await?;
+pub(super) async fn network(fixture: &Fixture) -> Checked {
+    let network = ensure(fixture).await?;
     let subnets = subnets(&network)?;
     require!(subnets.iter().any(|net| net.addr().is_ipv4()), "it has no IPv4 subnet: {subnets:?}");
-    let offered = spec(bench).ipv6_subnets[0].parse::<IpNet>().context("bad subnet")?;
+    let offered = spec(fixture).ipv6_subnets[0].parse::<IpNet>().context("bad subnet")?;
     for subnet in subnets.iter().filter(|net| net.addr().is_ipv6()) {
         same("its IPv6 subnet", subnet, &offered)?;
     }
-    bench.network.keep(network);
+    fixture.network.keep(network);
     Ok(())
 }
 
-pub(super) async fn network_again(bench: &Bench) -> Checked {
-    let (first, second) = (bench.network.get()?, ensure(bench).await?);
+pub(super) async fn network_again(fixture: &Fixture) -> Checked {
+    let (first, second) = (fixture.network.get()?, ensure(fixture).await?);
     same("the set of subnets", subnets(&second)?, subnets(first)?)?;
     same("fixed_addresses", second.fixed_addresses, first.fixed_addresses)
 }
 
-pub(super) async fn remove_network(bench: &Bench) -> Checked {
-    bench.remove_containers().await?;
-    let remove = || bench.provider().remove_network(bench.name().as_str().into(), bench.call());
+pub(super) async fn remove_network(fixture: &Fixture) -> Checked {
+    fixture.remove_containers().await?;
+    let remove =
+        || fixture.provider().remove_network(fixture.name().as_str().into(), fixture.call());
     remove().await?;
     refused("removing it again", remove().await, ErrorKind::NotFound)
 }
 
-pub(super) async fn ensure(bench: &Bench) -> Checked<Network> {
-    Ok(bench.provider().ensure_network(spec(bench), bench.call()).await?)
+pub(super) async fn ensure(fixture: &Fixture) -> Checked<Network> {
+    Ok(fixture.provider().ensure_network(spec(fixture), fixture.call()).await?)
 }
 
 pub(super) fn subnets(network: &Network) -> Checked<BTreeSet<IpNet>> {
@@ -63,8 +64,12 @@ pub(super) fn subnets(network: &Network) -> Checked<BTreeSet<IpNet>> {
     network.subnets.iter().map(parse).collect()
 }
 
-fn spec(bench: &Bench) -> NetworkSpec {
-    let [a, b, c, d] = bench.id;
+fn spec(fixture: &Fixture) -> NetworkSpec {
+    let [a, b, c, d] = fixture.id;
     let subnet = |index| format!("fd72:{a:x}{b:02x}:{c:x}{d:02x}:{index}::/64");
-    NetworkSpec { name: bench.name(), ipv6_subnets: vec![subnet(1), subnet(2)], ipv4_subnet: None }
+    NetworkSpec {
+        name: fixture.name(),
+        ipv6_subnets: vec![subnet(1), subnet(2)],
+        ipv4_subnet: None,
+    }
 }

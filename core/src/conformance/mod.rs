@@ -1,23 +1,24 @@
 //! Checks a provider against the protocol, on its live engine.
 //!
-//! [`table`] lists the requirements. They run in order on one [`Bench`], which names everything
+//! [`table`] lists the requirements. They run in order on one [`Fixture`], which names everything
 //! that they make and removes it at the end.
 
-mod bench;
+mod connect;
 mod containers;
 mod engine;
 mod exec;
+mod fixture;
 mod images;
-mod specimen;
 mod system;
 mod table;
+mod test_image;
 #[cfg(test)]
 #[cfg(unix)]
 mod tests;
 
 use std::time::Duration;
 
-use bench::Bench;
+use fixture::Fixture;
 use table::Row;
 
 use crate::engine::Engine;
@@ -56,17 +57,17 @@ pub async fn check(
     each: impl FnMut(&Requirement),
     interrupted: impl Future<Output = ()>,
 ) -> Result<()> {
-    let bench = Bench::new(engine)?;
+    let fixture = Fixture::new(engine)?;
     let verdict = tokio::select! {
-        verdict = run(&bench, table::ROWS, LIMIT, each) => verdict,
+        verdict = run(&fixture, table::ROWS, LIMIT, each) => verdict,
         () = interrupted => Err(Error::new("interrupted")),
     };
-    bench.clear().await;
+    fixture.clear().await;
     verdict
 }
 
 async fn run(
-    bench: &Bench,
+    fixture: &Fixture,
     rows: &[Row],
     limit: Duration,
     mut each: impl FnMut(&Requirement),
@@ -76,7 +77,7 @@ async fn run(
     for row in rows {
         let outcome = match row.needs.iter().find(|need| !passed.contains(*need)) {
             Some(need) => Outcome::Skipped(format!("needs \"{need}\"")),
-            None => attempt(bench, row, limit).await,
+            None => attempt(fixture, row, limit).await,
         };
         match outcome {
             Outcome::Passed => passed.push(row.name),
@@ -88,13 +89,13 @@ async fn run(
     if failures == 0 {
         return Ok(());
     }
-    let name = bench.engine.name();
+    let name = fixture.engine.name();
     Err(Error::new(format!("provider {name} fails {failures} of {} requirements", rows.len()))
         .with_hint("docs/reference/provider-protocol.md says what each method must do"))
 }
 
-async fn attempt(bench: &Bench, row: &Row, limit: Duration) -> Outcome {
-    match tokio::time::timeout(limit, (row.check)(bench)).await {
+async fn attempt(fixture: &Fixture, row: &Row, limit: Duration) -> Outcome {
+    match tokio::time::timeout(limit, (row.check)(fixture)).await {
         Ok(Ok(())) => Outcome::Passed,
         Ok(Err(Miss::Fault(error))) => Outcome::Failed(error),
         Ok(Err(Miss::Skip(reason))) => Outcome::Skipped(reason.into()),

@@ -2,18 +2,18 @@
 
 use futures_util::future::BoxFuture;
 
-use super::{Bench, Checked, containers, engine, exec, images, system};
+use super::{Checked, Fixture, connect, containers, engine, exec, images, system};
 
 pub(super) struct Row {
     pub name: &'static str,
     /// Earlier rows that must have passed, since this one uses what they made.
     pub needs: &'static [&'static str],
-    pub check: fn(&Bench) -> BoxFuture<'_, Checked>,
+    pub check: fn(&Fixture) -> BoxFuture<'_, Checked>,
 }
 
 macro_rules! rows {
     ($($name:expr, $needs:expr => $check:path;)*) => {
-        &[$(Row { name: $name, needs: &$needs, check: |bench| Box::pin($check(bench)) }),*]
+        &[$(Row { name: $name, needs: &$needs, check: |fixture| Box::pin($check(fixture)) }),*]
     };
 }
 
@@ -78,10 +78,15 @@ pub(super) const ROWS: &[Row] = rows! {
 
     STOPPED, [RUNNING] => containers::stop;
     "container.list: selects by label and value, stopped ones too", [STOPPED, SYSTEM] => containers::list;
+    "container.inspect: lists the networks that it will join", [STOPPED] => connect::stopped_networks;
     "container.commit: stores a container as an image", [STOPPED] => images::commit;
     RESTARTED, [STOPPED, EXEC] => containers::restart;
     "container.start: keeps the addresses", [RESTARTED] => containers::addresses;
     "container.start: keeps the ports", [RESTARTED] => containers::ports;
+    "container.start: starts one whose stop was abandoned", [SYSTEM, EXEC] => system::start_while_stopping;
+
+    "network.connect: changes nothing if it is on the network", [RESTARTED] => connect::already_connected;
+    "network.connect: gives a stopped container a network and an address", [RESTARTED] => connect::second_network;
 
     "container.remove: kills at once", [SYSTEM] => system::remove;
     "container.remove: frees the name, address, ports and volumes", [EXEC] => containers::replace;

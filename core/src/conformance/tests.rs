@@ -87,9 +87,9 @@ fn names_are_unique_and_needs_come_first() {
 
 #[tokio::test]
 async fn sound_commands_pass() {
-    let bench = Bench::new(&engine(Local::Sound)).unwrap();
+    let fixture = Fixture::new(&engine(Local::Sound)).unwrap();
     for row in exec_rows() {
-        let outcome = attempt(&bench, row, LIMIT).await;
+        let outcome = attempt(&fixture, row, LIMIT).await;
         assert!(matches!(outcome, Outcome::Passed), "{}: {outcome:?}", row.name);
     }
 }
@@ -108,7 +108,7 @@ async fn each_fault_in_commands_fails_its_requirement() {
         (Local::IgnoresCancel, "can be cancelled", brief),
     ] {
         let row = exec_rows().find(|row| row.name.ends_with(name)).unwrap();
-        let outcome = attempt(&Bench::new(&engine(fault)).unwrap(), row, limit).await;
+        let outcome = attempt(&Fixture::new(&engine(fault)).unwrap(), row, limit).await;
         assert!(matches!(outcome, Outcome::Failed(_)), "{name}: {outcome:?}");
     }
 }
@@ -136,11 +136,11 @@ async fn an_interrupted_check_removes_what_it_may_have_made() {
     let provider = Agreeable::default();
     check(&engine(Remote(provider.clone())), |_| {}, async {}).await.unwrap_err();
     let calls = provider.0.lock().unwrap();
-    let last: Vec<_> = calls.iter().rev().take(10).rev().collect();
+    let last: Vec<_> = calls.iter().rev().take(11).rev().collect();
     assert!(last.iter().all(|call| call.contains("rekind-check-")), "{last:?}");
     let methods: Vec<_> = last.iter().map(|call| call.split(' ').next().unwrap()).collect();
     assert_eq!(
         methods,
-        [&["container.remove"; 6][..], &["network.remove"], &["image.remove"; 3]].concat()
+        [&["container.remove"; 6][..], &["network.remove"; 2], &["image.remove"; 3]].concat()
     );
 }

@@ -17,6 +17,7 @@ use rekind_plugin_api::message::{
     Image, Network, NetworkSpec, Stop, capability,
 };
 use rekind_plugin_api::{Call, Provider};
+use semver::Version;
 use tokio::sync::OnceCell;
 
 use crate::model::{addresses, labels};
@@ -34,6 +35,8 @@ const CALL_LIMIT: Duration = Duration::from_secs(300);
 pub struct Engine {
     name: Arc<str>,
     capabilities: Arc<[String]>,
+    /// The version that its plugin speaks. None stands for the current one.
+    protocol: Option<Version>,
     provider: Arc<dyn Provider>,
     info: Arc<OnceCell<EngineInfo>>,
     reporter: Reporter,
@@ -47,7 +50,11 @@ impl Engine {
         reporter: Reporter,
     ) -> Self {
         let (name, capabilities) = (name.into(), capabilities.into());
-        Self { name, capabilities, provider, info: Arc::default(), reporter }
+        Self { name, capabilities, protocol: None, provider, info: Arc::default(), reporter }
+    }
+
+    fn speaking(self, protocol: Version) -> Self {
+        Self { protocol: Some(protocol), ..self }
     }
 
     /// The provider's name.
@@ -57,6 +64,11 @@ impl Engine {
 
     pub(crate) fn can(&self, capability: &str) -> bool {
         self.capabilities.iter().any(|own| own == capability)
+    }
+
+    /// Whether the provider keeps the promises of that version of the protocol.
+    pub(crate) fn speaks(&self, version: &Version) -> bool {
+        self.protocol.as_ref().is_none_or(|own| own >= version)
     }
 
     pub(crate) fn provider(&self) -> &dyn Provider {

@@ -285,7 +285,8 @@ impl Providers {
         let (plugin, reporter) = (self.plugin(name)?, self.reporter.clone());
         let variant = (name != plugin.name).then(|| name.into());
         let provider = Remote(Connection::new(plugin.clone(), variant, reporter.clone()));
-        let engine = Engine::new(&plugin.name, &plugin.capabilities, Arc::new(provider), reporter);
+        let engine = Engine::new(&plugin.name, &plugin.capabilities, Arc::new(provider), reporter)
+            .speaking(plugin.protocol.clone());
         engines.insert(name.into(), engine.clone());
         Ok(engine)
     }

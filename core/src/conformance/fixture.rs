@@ -9,9 +9,9 @@ use ring::rand::{SystemRandom, generate};
 use tempfile::TempDir;
 
 use super::Checked;
-use super::specimen::Specimen;
+use super::test_image::TestImage;
 use crate::engine::Engine;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// Every container has this label, with its part as the value.
 const LABEL_PREFIX: &str = "io.rekind.check";
@@ -22,7 +22,7 @@ pub(super) const SYSTEM: &str = "system";
 pub(super) const MISSING: &str = "missing";
 pub(super) const PARALLEL: [&str; 3] = ["first", "second", "third"];
 
-pub(super) struct Bench {
+pub(super) struct Fixture {
     pub engine: Engine,
     /// Sets this run apart from all others.
     pub id: [u8; 4],
@@ -30,7 +30,7 @@ pub(super) struct Bench {
     closed_port: u16,
     /// The directory to mount.
     pub directory: TempDir,
-    pub specimen: Found<Specimen>,
+    pub test_image: Found<TestImage>,
     /// The image that containers are made from.
     pub runnable: Found<String>,
     pub network: Found<Network>,
@@ -57,7 +57,7 @@ impl<T> Found<T> {
     }
 }
 
-impl Bench {
+impl Fixture {
     pub(super) fn new(engine: &Engine) -> Result<Self> {
         let id = generate(&SystemRandom::new()).map_err(|_| Error::new("no random numbers"))?;
         Ok(Self {
@@ -66,7 +66,7 @@ impl Bench {
             closed_port: free_port()?,
             // The space and the comma find out a provider that does not quote them.
             directory: TempDir::with_prefix("rekind-check, mount ")?,
-            specimen: Found::new(),
+            test_image: Found::new(),
             runnable: Found::new(),
             network: Found::new(),
             plain: Found::new(),
@@ -87,6 +87,11 @@ impl Bench {
         format!("rekind-check-{:08x}", u32::from_be_bytes(self.id))
     }
 
+    /// The network that a container is connected to afterwards.
+    pub(super) fn second_network(&self) -> String {
+        format!("{}-second", self.name())
+    }
+
     pub(super) fn label(&self) -> String {
         format!("{LABEL_PREFIX}.{:08x}", u32::from_be_bytes(self.id))
     }
@@ -95,7 +100,7 @@ impl Bench {
         format!("{}-{part}", self.name())
     }
 
-    /// The specimen's names: one with no registry, and one whose registry has a port.
+    /// The test image's names: one with no registry, and one whose registry has a port.
     pub(super) fn image_names(&self) -> [String; 2] {
         [format!("{}:short", self.name()), self.image("long")]
     }
@@ -148,20 +153,18 @@ impl Bench {
     pub(super) async fn clear(self) {
         let (engine, name) = (&self.engine, self.name());
         let mut results = vec![self.remove_containers().await];
-        let network = self.provider().remove_network(name.as_str().into(), self.call());
-        results.push(engine.limited(network).await.map(drop));
+        for network in [self.name(), self.second_network()] {
+            let network = self.provider().remove_network(network.as_str().into(), self.call());
+            results.push(engine.limited(network).await.map(drop));
+        }
         for image in [self.image("committed")].into_iter().chain(self.image_names()) {
             let image = self.provider().remove_image(image.as_str().into(), self.call());
             results.push(engine.limited(image).await.map(drop));
         }
-        let nothing_there = [
-            crate::ErrorKind::NotFound,
-            crate::ErrorKind::Unavailable,
-            crate::ErrorKind::Unsupported,
-        ];
+        let nothing_there = [ErrorKind::NotFound, ErrorKind::Unavailable, ErrorKind::Unsupported];
         for error in results.into_iter().filter_map(Result::err) {
             if !nothing_there.contains(&error.kind()) {
-                let hint = format!("remove the containers, network and images named {name}");
+                let hint = format!("remove the containers, networks and images named {name}");
                 engine.reporter().warn(format!("cannot clear up: {error}"), hint);
             }
         }

@@ -19,14 +19,14 @@ const LISTENER: &str = "perl";
 pub(super) const ENTRYPOINT: [&str; 2] = ["sleep", "0"];
 pub(super) const ARGUMENTS: [&str; 1] = ["1"];
 
-pub(super) struct Specimen {
+pub(super) struct TestImage {
     /// A Docker archive.
     pub archive: Vec<u8>,
     /// Why no container can be made from it, if none can.
     pub unrunnable: Option<String>,
 }
 
-impl Specimen {
+impl TestImage {
     pub(super) fn new(names: &[String], architecture: &str) -> Result<Self> {
         let (mut files, unrunnable) = match programs(architecture) {
             Ok(files) => (files, None),
