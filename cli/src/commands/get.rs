@@ -241,12 +241,21 @@ fn provider_data(status: &ProviderStatus) -> Value {
 async fn services(app: &App, cluster: &Cluster, output: &OutputFlag) -> Result<()> {
     let endpoints = cloud::endpoints(cluster).await?;
     let data = json!(endpoints);
+    let has_hosts = endpoints.iter().any(|it| !it.hosts.is_empty());
     let rows = endpoints.into_iter().map(|it| {
         let (namespace, name) = (it.namespace.unwrap_or_default(), it.name.unwrap_or_default());
         let port = format!("{}/{}", it.port, it.protocol);
-        [it.kind.into(), namespace, name, port, it.url, commas(it.addresses), it.container]
+        let (addresses, hosts) = (commas(it.addresses), commas(it.hosts));
+        [it.kind.into(), namespace, name, port, it.url, addresses, it.container, hosts]
     });
-    let headings = ["KIND", "NAMESPACE", "NAME", "PORT", "URL", "ADDRESSES", "CONTAINER"];
+    let headings = ["KIND", "NAMESPACE", "NAME", "PORT", "URL", "ADDRESSES", "CONTAINER", "HOSTS"];
+    // HOSTS is last in either table, so that scripts find the other columns in their places.
+    if has_hosts && output.format().is_none() {
+        fn narrow<T>([kind, namespace, name, port, url, _, _, hosts]: [T; 8]) -> [T; 6] {
+            [kind, namespace, name, port, url, hosts]
+        }
+        return output.print(app, data, (narrow(headings), 6), rows.map(narrow));
+    }
     output.print(app, data, (headings, 5), rows)
 }
 

@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
+use k8s_openapi::api::core::v1::{Node, Service, ServicePort};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde_json::{Value, json};
 
-use super::kinds::{ENDPOINT_SLICE, NODE, SERVICE};
+use super::cache::Cache;
+use super::changes::Problem;
 use super::nodes;
-use super::nodes::{is_ready, pod_subnets};
-use super::pass::Fault;
-use super::world::{Object, World};
+use super::object::{LoadBalanced, ObjectExt, port_number, text};
+use crate::kubernetes::objects::NodeExt;
 use crate::plan::envoy;
-use crate::util::json::Json;
 
 #[derive(Debug, Clone)]
 pub(super) struct Upstream {
@@ -25,41 +26,47 @@ pub(super) struct Upstream {
 impl Upstream {
     /// `port` is the number or the name of one of the Service's TCP ports.
     pub(super) fn find(
-        world: &World,
+        cache: &Cache,
         (namespace, name): (&str, &str),
-        port: &Value,
+        port: &IntOrString,
         grpc: bool,
-    ) -> Result<Self, Fault> {
-        let missing = |what| Fault("BackendNotFound", format!("Service {namespace}/{name} {what}"));
-        let service = world.get(&SERVICE, namespace, name);
+    ) -> Result<Self, Problem> {
+        let missing =
+            |what| Problem("BackendNotFound", format!("Service {namespace}/{name} {what}"));
+        let service = cache.services.get(namespace, name);
         let service = service.ok_or_else(|| missing("does not exist".into()))?;
-        if service["spec"]["type"] == "ExternalName" {
+        if text(&service.spec().type_) == "ExternalName" {
             return Err(missing("is an ExternalName, which is not followed".into()));
         }
-        let is_meant =
-            |it: &&Value| it["protocol"] == "TCP" && [&it["port"], &it["name"]].contains(&port);
-        let found = service["spec"]["ports"].items().iter().find(is_meant);
+        let mut ports =
+            service.spec().ports.iter().flatten().filter(|it| text(&it.protocol) == "TCP");
+        let (found, port) = match port {
+            IntOrString::Int(number) => (ports.find(|it| it.port == *number), number.to_string()),
+            IntOrString::String(name) => {
+                (ports.find(|it| it.name.as_ref() == Some(name)), format!("{name:?}"))
+            }
+        };
         let found = found.ok_or_else(|| missing(format!("has no TCP port {port}")))?;
-        Ok(Self::of(world, service, found, grpc))
+        Ok(Self::of(cache, service, found, grpc))
     }
 
     /// Through the cluster IP if there is one, so that pods may change while no controller runs.
-    pub(super) fn of(world: &World, service: &Object, port: &Value, grpc: bool) -> Self {
+    pub(super) fn of(cache: &Cache, service: &Service, port: &ServicePort, grpc: bool) -> Self {
         let http2 =
-            grpc || matches!(port["appProtocol"].text(), "kubernetes.io/h2c" | "h2c" | "grpc");
-        let cluster_ip = service["spec"]["clusterIP"].text().parse::<IpAddr>().ok();
-        let mut found = match cluster_ip.zip(port["port"].port()) {
+            grpc || matches!(text(&port.app_protocol), "kubernetes.io/h2c" | "h2c" | "grpc");
+        let cluster_ip = text(&service.spec().cluster_ip).parse::<IpAddr>().ok();
+        let mut found = match cluster_ip.zip(port_number(port.port)) {
             Some(address) => vec![(SocketAddr::from(address), "")],
-            None => endpoints(world, service, port),
+            None => endpoints(cache, service, port),
         };
         found.sort();
         found.dedup();
         let route = |(backend, node): &(SocketAddr, &str)| {
-            Some((backend.ip(), way_to(world, backend.ip(), node)?))
+            Some((backend.ip(), next_hop(cache, backend.ip(), node)?))
         };
         let protocol = if http2 { "/h2" } else { "" };
         Self {
-            name: format!("{}/{}/{}{protocol}", service.namespace, service.name, port["port"]),
+            name: format!("{}/{}/{}{protocol}", service.namespace(), service.name(), port.port),
             routes: found.iter().filter_map(route).collect(),
             backends: found.into_iter().map(|(backend, _)| backend).collect(),
             http2,
@@ -81,21 +88,24 @@ impl Upstream {
 }
 
 /// The ready endpoints, each with the name of its node if that is known.
-fn endpoints<'a>(world: &'a World, service: &Object, port: &Value) -> Vec<(SocketAddr, &'a str)> {
-    let slices = world.all(&ENDPOINT_SLICE).filter(|slice| {
-        slice.namespace == service.namespace
-            && slice["metadata"]["labels"]["kubernetes.io/service-name"] == *service.name
+fn endpoints<'a>(
+    cache: &'a Cache,
+    service: &Service,
+    port: &ServicePort,
+) -> Vec<(SocketAddr, &'a str)> {
+    let slices = cache.endpoint_slices.iter().filter(|slice| {
+        slice.namespace() == service.namespace()
+            && slice.label("kubernetes.io/service-name") == Some(service.name())
     });
     let mut found = Vec::new();
     for slice in slices {
-        let target =
-            slice["ports"].items().iter().find(|it| it["name"].text() == port["name"].text());
-        let Some(target) = target.and_then(|it| it["port"].port()) else { continue };
-        for endpoint in slice["endpoints"].items() {
-            if let Ok(address) = endpoint["addresses"][0].text().parse()
-                && endpoint["conditions"]["ready"] != false
+        let target = slice.ports.iter().flatten().find(|it| text(&it.name) == text(&port.name));
+        let Some(target) = target.and_then(|it| port_number(it.port?)) else { continue };
+        for endpoint in &slice.endpoints {
+            if let Some(Ok(address)) = endpoint.addresses.first().map(|it| it.parse())
+                && endpoint.conditions.as_ref().and_then(|it| it.ready) != Some(false)
             {
-                found.push((SocketAddr::new(address, target), endpoint["nodeName"].text()));
+                found.push((SocketAddr::new(address, target), text(&endpoint.node_name)));
             }
         }
     }
@@ -103,12 +113,12 @@ fn endpoints<'a>(world: &'a World, service: &Object, port: &Value) -> Vec<(Socke
 }
 
 /// A pod is reached through its own node, since another would see only half of a connection.
-fn way_to(world: &World, backend: IpAddr, node_name: &str) -> Option<IpAddr> {
-    let holds = |node: &&Object| pod_subnets(node.json()).iter().any(|it| it.contains(&backend));
+fn next_hop(cache: &Cache, backend: IpAddr, node_name: &str) -> Option<IpAddr> {
+    let holds = |node: &&Node| node.pod_subnets().iter().any(|it| it.contains(&backend));
     let address = |node| nodes::address(node, backend.is_ipv6());
-    if world.all(&NODE).any(|node| address(node) == Some(backend)) {
+    if cache.nodes.iter().any(|node| address(node) == Some(backend)) {
         return None;
     }
-    let own = world.get(&NODE, "", node_name).or_else(|| world.all(&NODE).find(holds));
-    own.into_iter().chain(nodes::preferring(world, |node| is_ready(node.json()))).find_map(address)
+    let own = cache.nodes.get("", node_name).or_else(|| cache.nodes.iter().find(holds));
+    own.into_iter().chain(nodes::preferring(cache, Node::is_ready)).find_map(address)
 }

@@ -3,9 +3,10 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use k8s_openapi::Resource;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use serde_json::Value;
 
-use super::kinds::CRD;
 use super::{Channel, Options};
 use crate::host::dirs;
 use crate::host::download::Url;
@@ -154,7 +155,7 @@ impl Bundle {
         let mut definitions = Vec::new();
         for document in text.split("\n---\n").flat_map(Documents::new) {
             let mut object: Value = document?.to_value();
-            if object["kind"] == CRD.name {
+            if object["kind"] == CustomResourceDefinition::KIND {
                 object.sort_all_objects();
                 definitions.push(Definition {
                     name: object["metadata"]["name"].text().into(),

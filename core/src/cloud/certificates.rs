@@ -1,15 +1,12 @@
 //! TLS Secrets. Each is checked here, since Envoy would refuse a whole listener for a bad one.
 
-use base64::prelude::{BASE64_STANDARD, Engine as _};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 
-use super::kinds::SECRET;
-use super::pass::Fault;
-use super::world::World;
+use super::cache::Cache;
+use super::changes::Problem;
 use crate::util::error::Context;
-use crate::util::json::Json;
 
 /// A chain and its key, in PEM.
 #[derive(Clone, PartialEq)]
@@ -25,14 +22,14 @@ impl Certificate {
         Ok(Self { chain: made.cert.pem().into(), key: made.signing_key.serialize_pem().into() })
     }
 
-    pub(super) fn find(world: &World, namespace: &str, name: &str) -> Result<Self, Fault> {
-        let fault =
-            |what| Fault("InvalidCertificateRef", format!("Secret {namespace}/{name} {what}"));
-        let secret = world.get(&SECRET, namespace, name).ok_or_else(|| fault("does not exist"))?;
-        let field =
-            |name: &str| BASE64_STANDARD.decode(secret["data"][name].text()).unwrap_or_default();
-        let certificate = Self { chain: field("tls.crt"), key: field("tls.key") };
-        certificate.check().map_err(fault).map(|()| certificate)
+    pub(super) fn find(cache: &Cache, namespace: &str, name: &str) -> Result<Self, Problem> {
+        let problem =
+            |what| Problem("InvalidCertificateRef", format!("Secret {namespace}/{name} {what}"));
+        let secret = cache.secrets.get(namespace, name).ok_or_else(|| problem("does not exist"))?;
+        let field = |key: &str| Some(secret.data.as_ref()?.get(key)?.0.clone());
+        let [chain, key] = ["tls.crt", "tls.key"].map(|key| field(key).unwrap_or_default());
+        let certificate = Self { chain, key };
+        certificate.check().map_err(problem).map(|()| certificate)
     }
 
     #[expect(deprecated, reason = "this only reads a key, so key exchange does not matter")]

@@ -3,15 +3,17 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use k8s_openapi::api::core::v1::ObjectReference;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::ResourceExt;
-use kube::api::ListParams;
-use serde_json::json;
+use kube::api::{ApiResource, ListParams};
 
 use super::Options;
-use super::api::Api;
 use super::bundles::{self, Bundle, Definition};
-use super::kinds::{CRD, GATEWAY_GROUP};
-use super::pass::{Write, in_full};
+use super::changes::with_hint;
+use super::client::{ControllerClient, Verb, Write};
+use super::gateway_api::GROUP;
+use super::object::resource;
 use crate::util::error::Context;
 use crate::{Error, Result};
 
@@ -20,31 +22,43 @@ const RETRY: Duration = Duration::from_secs(60);
 /// after the one that has it, so that a cluster can be rolled back.
 const FLOORS: [(&str, &str); 2] = [("isIP", "1.31"), ("format", "1.32")];
 
+fn crds() -> ApiResource {
+    resource::<CustomResourceDefinition>()
+}
+
 /// Makes one attempt. What it returns makes the others, if that one has failed.
-pub(super) async fn install(api: &Api, options: &Options) -> impl Future<Output = ()> {
-    let mut is_settled = attempt(api, options).await;
+pub(super) async fn install(
+    client: &ControllerClient,
+    options: &Options,
+) -> impl Future<Output = ()> {
+    let mut is_settled = attempt(client, options).await;
     async move {
         while !is_settled {
             tokio::time::sleep(RETRY).await;
-            is_settled = attempt(api, options).await;
+            is_settled = attempt(client, options).await;
         }
     }
 }
 
-async fn attempt(api: &Api, options: &Options) -> bool {
-    let outcome = ensure(api, options).await;
-    let about = json!({ "apiVersion": CRD.api_version, "kind": CRD.name, "name": format!("gateways.{GATEWAY_GROUP}") });
+async fn attempt(client: &ControllerClient, options: &Options) -> bool {
+    let outcome = ensure(client, options).await;
+    let object = ObjectReference {
+        api_version: Some(crds().api_version),
+        kind: Some(crds().kind),
+        name: Some(format!("gateways.{GROUP}")),
+        ..ObjectReference::default()
+    };
     let (warning, reason, message) = match &outcome {
         Ok(message) => (false, "GatewayAPIReady", message.clone()),
-        Err(error) => (true, "GatewayAPIUnavailable", in_full(error)),
+        Err(error) => (true, "GatewayAPIUnavailable", with_hint(error)),
     };
-    api.carry_out(vec![Write::Event { about, warning, reason, message }]).await;
+    client.write_all(vec![Write { object, verb: Verb::Event { warning, reason, message } }]).await;
     outcome.is_ok()
 }
 
 /// Says what is installed, and why.
-async fn ensure(api: &Api, options: &Options) -> Result<String> {
-    let (present, channel) = (present(api).await?, bundles::channel(options));
+async fn ensure(client: &ControllerClient, options: &Options) -> Result<String> {
+    let (present, channel) = (present(client).await?, bundles::channel(options));
     let mut candidates = bundles::candidates(options);
     if let Some(origin) = present.values().next() {
         let respected =
@@ -55,8 +69,8 @@ async fn ensure(api: &Api, options: &Options) -> Result<String> {
         let Some(version) = candidates.first() else { return Ok(respected) };
         if let Ok(mut bundle) = Bundle::fetch(version, options).await {
             bundle.0.retain(|definition| !present.contains_key(&definition.name));
-            if refusal(api, &bundle).await?.is_none() {
-                create(api, &bundle).await?;
+            if refusal(client, &bundle).await?.is_none() {
+                create(client, &bundle).await?;
             }
         }
         return Ok(respected);
@@ -72,11 +86,11 @@ async fn ensure(api: &Api, options: &Options) -> Result<String> {
                 continue;
             }
         };
-        if let Some(refusal) = refusal(api, &bundle).await? {
+        if let Some(refusal) = refusal(client, &bundle).await? {
             passed_over.push(format!("{name} is refused: {refusal}"));
             continue;
         }
-        create(api, &bundle).await?;
+        create(client, &bundle).await?;
         let why = match options.bundle {
             Some(_) => "as asked",
             None => "the newest that this cluster takes whole",
@@ -91,13 +105,13 @@ async fn ensure(api: &Api, options: &Options) -> Result<String> {
 }
 
 /// The cluster's Gateway API CRDs, each with its release and channel.
-async fn present(api: &Api) -> Result<BTreeMap<String, String>> {
-    let listed = api.objects(&CRD, "").list_metadata(&ListParams::default()).await;
+async fn present(client: &ControllerClient) -> Result<BTreeMap<String, String>> {
+    let listed = client.objects(&crds(), "").list_metadata(&ListParams::default()).await;
     let listed = listed.context("cannot list CRDs")?.into_iter();
     let ours = listed.filter(|crd| crd.name_any().contains(".gateway.networking."));
     let described = ours.map(|crd| {
         let [version, channel] = ["bundle-version", "channel"].map(|name| {
-            crd.annotations().get(&format!("{GATEWAY_GROUP}/{name}")).cloned().unwrap_or("?".into())
+            crd.annotations().get(&format!("{GROUP}/{name}")).cloned().unwrap_or("?".into())
         });
         (crd.name_any(), format!("{version} {channel}"))
     });
@@ -105,11 +119,11 @@ async fn present(api: &Api) -> Result<BTreeMap<String, String>> {
 }
 
 /// Why the server would not take the bundle, by a dry run.
-async fn refusal(api: &Api, bundle: &Bundle) -> Result<Option<String>> {
+async fn refusal(client: &ControllerClient, bundle: &Bundle) -> Result<Option<String>> {
     let mut smallest_first: Vec<_> = bundle.0.iter().collect();
     smallest_first.sort_by_key(|definition| definition.json.len());
     for definition in smallest_first {
-        match submit(api, definition, true).await {
+        match submit(client, definition, true).await {
             Err(kube::Error::Api(status)) if matches!(status.code, 400 | 403 | 422) => {
                 return Ok(Some(explain(&definition.kind, &status.message)));
             }
@@ -119,18 +133,22 @@ async fn refusal(api: &Api, bundle: &Bundle) -> Result<Option<String>> {
     Ok(None)
 }
 
-async fn create(api: &Api, bundle: &Bundle) -> Result<()> {
+async fn create(client: &ControllerClient, bundle: &Bundle) -> Result<()> {
     for definition in &bundle.0 {
-        submit(api, definition, false)
+        submit(client, definition, false)
             .await
             .context(format!("cannot create {}", definition.name))?;
     }
     Ok(())
 }
 
-async fn submit(api: &Api, definition: &Definition, dry_run: bool) -> kube::Result<()> {
+async fn submit(
+    client: &ControllerClient,
+    definition: &Definition,
+    dry_run: bool,
+) -> kube::Result<()> {
     let object = serde_json::from_str(&definition.json).map_err(kube::Error::SerdeError)?;
-    match api.create(&CRD, object, dry_run).await {
+    match client.create(&crds(), object, dry_run).await {
         Err(kube::Error::Api(status)) if status.code == 409 => Ok(()),
         outcome => outcome,
     }

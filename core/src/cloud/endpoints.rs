@@ -1,22 +1,31 @@
 //! Where the user reaches what the cloud provider serves.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::time::Duration;
 
 use futures_util::future::try_join_all;
+use k8s_openapi::api::networking::v1::Ingress;
 use serde::Serialize;
+use tokio::time::timeout;
 
-use super::{gateway, ingress, services};
+use super::cache::Cache;
+use super::lease::Lease;
+use super::object::{ObjectExt, describe};
+use super::{claims, gateway, ingress, services};
 use crate::cluster::Cluster;
-use crate::model::HelperContainer;
-use crate::{Result, envoy};
+use crate::model::{HelperContainer, labels};
+use crate::{Error, ErrorKind, Result, envoy};
 
-/// One port of a Service, of a Gateway, or of all Ingresses.
+/// The proxies work without the API server, so their listing does not wait long for it.
+const API_LIMIT: Duration = Duration::from_secs(10);
+
+/// One port of a Service, of a Gateway, or of an Ingress.
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct Endpoint {
     /// `Service`, `Gateway` or `Ingress`.
     pub kind: &'static str,
-    /// The object's namespace. Ingresses share a proxy, and have none here.
+    /// The object's namespace. An Ingress's is unknown while the API server does not answer.
     pub namespace: Option<String>,
     /// The object's name, likewise.
     pub name: Option<String>,
@@ -26,6 +35,8 @@ pub struct Endpoint {
     pub protocol: &'static str,
     /// Where it is published.
     pub url: String,
+    /// The host names that an Ingress answers to, with `*` for any.
+    pub hosts: Vec<String>,
     /// Its addresses on the nodes' network.
     pub addresses: Vec<IpAddr>,
     /// Its proxy.
@@ -33,10 +44,94 @@ pub struct Endpoint {
 }
 
 /// The ports of a cluster's proxies that run. No cloud provider need be running.
+///
+/// What has no URL although it should is reported as a warning, with the cause and the remedy.
 pub async fn endpoints(cluster: &Cluster) -> Result<Vec<Endpoint>> {
-    let helpers = cluster.helpers().await?;
-    let running = helpers.iter().filter(|helper| helper.is_running());
-    Ok(try_join_all(running.map(|proxy| endpoints_of(cluster, proxy))).await?.concat())
+    let published = async {
+        let helpers = cluster.helpers().await?;
+        let running = helpers.iter().filter(|helper| helper.is_running());
+        Ok::<_, Error>(
+            try_join_all(running.map(|proxy| endpoints_of(cluster, proxy))).await?.concat(),
+        )
+    };
+    let (published, cache) = tokio::join!(published, list(cluster));
+    let (published, reporter) = (published?, cluster.reporter());
+    let Ok(cache) = cache.inspect_err(|error| reporter.fault(error)) else { return Ok(published) };
+    let endpoints = by_ingress(published, &cache);
+    let no_provider =
+        (!Lease::is_held(cluster.name())).then(|| match cluster.label(labels::CLOUD_PROVIDER) {
+            Some(_) => cluster.start_hint(),
+            None => format!("run `rekind run cloud-provider --name {}`", cluster.name()),
+        });
+    unserved(&cache, &endpoints, no_provider.as_deref()).iter().for_each(|it| reporter.fault(it));
+    Ok(endpoints)
+}
+
+/// The Services, Ingresses and IngressClasses.
+async fn list(cluster: &Cluster) -> Result<Cache> {
+    let listing = async {
+        let api = cluster.api().await?;
+        let (services, ingresses, classes) = tokio::try_join!(api.list(), api.list(), api.list())?;
+        Ok(Cache {
+            services: services.into(),
+            ingresses: ingresses.into(),
+            ingress_classes: classes.into(),
+            ..Cache::default()
+        })
+    };
+    timeout(API_LIMIT, listing).await.map_err(|_| {
+        Error::of(ErrorKind::TimedOut, "the API server does not answer, so Ingresses are not named")
+            .with_hint(format!("run `rekind doctor --name {}`", cluster.name()))
+    })?
+}
+
+/// Ingresses share a proxy, whose ports become those of each.
+pub(super) fn by_ingress(published: Vec<Endpoint>, cache: &Cache) -> Vec<Endpoint> {
+    let of_one = |ports: &[Endpoint], it: &Ingress| {
+        let (namespace, name) = (&it.metadata.namespace, &it.metadata.name);
+        Vec::from_iter(ports.iter().map(|port| Endpoint {
+            namespace: namespace.clone(),
+            name: name.clone(),
+            hosts: ingress::hosts(it),
+            ..port.clone()
+        }))
+    };
+    let of_kind = |ports: &[Endpoint]| match ports.iter().all(|it| it.kind == "Ingress") {
+        true => ingress::ours(cache).flat_map(|it| of_one(ports, it)).collect(),
+        false => ports.to_vec(),
+    };
+    published.chunk_by(|a, b| a.kind == b.kind).flat_map(of_kind).collect()
+}
+
+/// Why Services and Ingresses have no endpoint. `no_provider` says how to start one, if none runs.
+pub(super) fn unserved(
+    cache: &Cache,
+    endpoints: &[Endpoint],
+    no_provider: Option<&str>,
+) -> Vec<Error> {
+    let services = services::load_balancers(cache).filter(|it| !claims::is_served_by_another(*it));
+    let ingresses = ingress::ours(cache).chain(ingress::awaiting_our_class(cache));
+    let mut pending: Vec<_> =
+        services.map(ObjectExt::reference).chain(ingresses.map(ObjectExt::reference)).collect();
+    pending.retain(|object| {
+        let key = (object.kind.as_deref(), &object.namespace, &object.name);
+        !endpoints.iter().any(|it| (Some(it.kind), &it.namespace, &it.name) == key)
+    });
+
+    let mut errors = Vec::new();
+    if !pending.is_empty() {
+        let names = Vec::from_iter(pending.iter().map(describe)).join(", ");
+        errors.push(match no_provider {
+            Some(hint) => {
+                Error::new(format!("no cloud provider is running to serve {names}")).with_hint(hint)
+            }
+            None => Error::new(format!("there is no URL yet for {names}"))
+                .with_hint("try again in a moment, or look for the cause in `kubectl events -A`"),
+        });
+    }
+    let without_class = ingress::without_class(cache);
+    errors.extend(without_class.map(|(it, error)| error.context(describe(&it.reference()))));
+    errors
 }
 
 async fn endpoints_of(cluster: &Cluster, proxy: &HelperContainer) -> Result<Vec<Endpoint>> {
@@ -64,6 +159,7 @@ async fn endpoints_of(cluster: &Cluster, proxy: &HelperContainer) -> Result<Vec<
             port: port.container_port,
             protocol: port.protocol.as_str(),
             url: format!("{}://{host}", scheme(port.container_port, port.protocol)),
+            hosts: Vec::new(),
             addresses: details.networks.iter().flat_map(crate::model::addresses::of).collect(),
             container: proxy.name().into(),
         }

@@ -1,4 +1,4 @@
-//! From listeners, host names and rules to a proxy. Gateways and Ingresses both come to this.
+//! From ports, host names and rules to a proxy. Gateways and Ingresses both come to this.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -8,20 +8,21 @@ use serde_json::{Value, json};
 
 use super::backends::Upstream;
 use super::certificates::Certificate;
-use crate::envoy::{Door, Proxy};
+use crate::envoy::{Listener, Proxy};
 use crate::plan::envoy::{self, extension};
 use crate::util::digest;
 
 /// The host name that stands for all.
 pub(super) const ANY: &str = "*";
 
+/// What is served under one host name on one port. Those of a port share Envoy's listener.
 #[derive(Default)]
-pub(super) struct Listener {
+pub(super) struct VirtualServer {
     pub port: u16,
     pub hostname: String,
     /// By server name. `None` is plain HTTP.
     pub certificates: Option<BTreeMap<String, Vec<Certificate>>>,
-    /// Each with a host name within the listener's. Of two equals, the earlier wins.
+    /// Each with a host name within the server's. Of two equals, the earlier wins.
     pub rules: Vec<(String, Rule)>,
 }
 
@@ -78,26 +79,26 @@ fn specificity(host: &str) -> (bool, usize) {
     (!host.starts_with('*'), host.len())
 }
 
-pub(super) fn proxy(purpose: String, listeners: &[Listener]) -> Proxy {
+pub(super) fn proxy(purpose: String, servers: &[VirtualServer]) -> Proxy {
     let mut proxy = Proxy { purpose, routes: Some(BTreeMap::new()), ..Proxy::default() };
-    let rules = listeners.iter().flat_map(|listener| &listener.rules);
+    let rules = servers.iter().flat_map(|server| &server.rules);
     for upstream in rules.flat_map(|(_, rule)| &rule.upstreams) {
         proxy.clusters.insert(upstream.name.clone(), upstream.cluster());
         proxy.routes.get_or_insert_default().extend(&upstream.routes);
     }
-    for port in listeners.iter().map(|listener| listener.port).collect::<BTreeSet<_>>() {
-        let sharing: Vec<_> = listeners.iter().filter(|listener| listener.port == port).collect();
-        add_door(&mut proxy, port, &sharing);
+    for port in servers.iter().map(|server| server.port).collect::<BTreeSet<_>>() {
+        let sharing: Vec<_> = servers.iter().filter(|server| server.port == port).collect();
+        add_listener(&mut proxy, port, &sharing);
     }
     proxy
 }
 
 /// The routes are in a file of their own, which Envoy takes up without closing a connection.
-fn add_door(proxy: &mut Proxy, port: u16, listeners: &[&Listener]) {
+fn add_listener(proxy: &mut Proxy, port: u16, servers: &[&VirtualServer]) {
     let name = format!("http-{port}.json");
     let table = json!({
         "name": name,
-        "virtual_hosts": virtual_hosts(listeners),
+        "virtual_hosts": virtual_hosts(servers),
         "ignore_port_in_host_matching": true,
         "validate_clusters": false,
     });
@@ -114,12 +115,12 @@ fn add_door(proxy: &mut Proxy, port: u16, listeners: &[&Listener]) {
         [extension("filters.network.http_connection_manager.v3.HttpConnectionManager", manager)];
     proxy.files.insert(name, table);
 
-    if listeners.iter().all(|listener| listener.certificates.is_none()) {
-        let listener = json!({ "filter_chains": [{ "filters": filters }] });
-        return proxy.doors.push(Door::new(port, Protocol::Tcp, "http", listener));
+    if servers.iter().all(|server| server.certificates.is_none()) {
+        let config = json!({ "filter_chains": [{ "filters": filters }] });
+        return proxy.listeners.push(Listener::new(port, Protocol::Tcp, "http", config));
     }
     let by_name: BTreeMap<_, _> =
-        listeners.iter().flat_map(|it| &it.certificates).flatten().collect();
+        servers.iter().flat_map(|it| &it.certificates).flatten().collect();
     let chain = |(host, certificates): (&String, &Vec<Certificate>)| {
         json!({
             "filter_chain_match": { "server_names": Vec::from_iter((host != ANY).then_some(host)) },
@@ -128,12 +129,12 @@ fn add_door(proxy: &mut Proxy, port: u16, listeners: &[&Listener]) {
         })
     };
     let hang_up = extension("filters.network.direct_response.v3.Config", json!({}));
-    let listener = json!({
+    let config = json!({
         "listener_filters": [extension("filters.listener.tls_inspector.v3.TlsInspector", json!({}))],
         "filter_chains": by_name.into_iter().map(chain).collect::<Value>(),
         "default_filter_chain": { "filters": [hang_up] },
     });
-    proxy.doors.push(Door::new(port, Protocol::Tcp, "https", listener));
+    proxy.listeners.push(Listener::new(port, Protocol::Tcp, "https", config));
 }
 
 /// Keys are in files of their own, since Envoy's log can quote its configuration.
@@ -153,14 +154,14 @@ fn tls(proxy: &mut Proxy, certificates: &[Certificate]) -> Value {
 }
 
 /// Envoy tries one host alone. So each has the rules of all that cover it, but only from the
-/// listener that fits it best.
-fn virtual_hosts(listeners: &[&Listener]) -> Vec<Value> {
-    let of_rules = listeners.iter().flat_map(|listener| &listener.rules).map(|(host, _)| host);
-    let hosts: BTreeSet<_> = listeners.iter().map(|it| &it.hostname).chain(of_rules).collect();
+/// server that fits it best.
+fn virtual_hosts(servers: &[&VirtualServer]) -> Vec<Value> {
+    let of_rules = servers.iter().flat_map(|server| &server.rules).map(|(host, _)| host);
+    let hosts: BTreeSet<_> = servers.iter().map(|it| &it.hostname).chain(of_rules).collect();
     let virtual_host = |host: &String| {
-        let fitting = listeners.iter().filter(|listener| covers(&listener.hostname, host));
-        let listener = fitting.max_by_key(|listener| specificity(&listener.hostname));
-        let rules = listener.into_iter().flat_map(|listener| &listener.rules);
+        let fitting = servers.iter().filter(|server| covers(&server.hostname, host));
+        let server = fitting.max_by_key(|server| specificity(&server.hostname));
+        let rules = server.into_iter().flat_map(|server| &server.rules);
         let mut rules: Vec<_> = rules.filter(|(pattern, _)| covers(pattern, host)).collect();
         rules.sort_by_key(|(pattern, rule)| Reverse((specificity(pattern), rule.rank)));
         let routes: Vec<_> = rules.into_iter().map(|(_, rule)| &rule.route).collect();

@@ -2,17 +2,19 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::api::networking::v1::{HTTPIngressPath, Ingress, IngressBackend, IngressClass};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use rekind_plugin_api::message::Protocol;
 use serde_json::{Value, json};
 
 use super::backends::Upstream;
+use super::cache::Cache;
 use super::certificates::Certificate;
-use super::claims::Owner;
-use super::http::{self, ANY, Listener, Path, Rank, Rule};
-use super::kinds::{INGRESS, INGRESS_CLASS};
-use super::pass::{Fault, Pass, Write};
-use super::world::{Object, World};
-use crate::util::json::Json;
+use super::changes::{Changes, Problem, with_hint};
+use super::claims::{self, Owner};
+use super::http::{self, ANY, Path, Rank, Rule, VirtualServer};
+use super::object::{LoadBalanced, ObjectExt, text};
+use crate::Error;
 
 pub(super) const PURPOSE: &str = "ingress";
 /// Both names are cloud-provider-kind's, so that manifests for it work.
@@ -22,115 +24,197 @@ const IS_DEFAULT: &str = "ingressclass.kubernetes.io/is-default-class";
 const HTTP: u16 = 80;
 const HTTPS: u16 = 443;
 
-pub(super) fn owners(world: &World) -> impl Iterator<Item = Owner<'_>> {
-    world.all(&INGRESS).filter(|ingress| is_ours(world, ingress)).map(|object| {
-        let ports = [HTTP, HTTPS].map(|port| (port, Protocol::Tcp)).into();
-        Owner { purpose: PURPOSE.into(), object, ports }
+pub(super) fn has_synced(cache: &Cache) -> bool {
+    cache.nodes.has_synced
+        && cache.services.has_synced
+        && cache.endpoint_slices.has_synced
+        && cache.secrets.has_synced
+        && cache.ingress_classes.has_synced
+        && cache.ingresses.has_synced
+}
+
+pub(super) fn owners(cache: &Cache) -> impl Iterator<Item = Owner<'_>> {
+    ours(cache).map(|ingress| Owner {
+        purpose: PURPOSE.into(),
+        object: ingress,
+        ports: [HTTP, HTTPS].map(|port| (port, Protocol::Tcp)).into(),
+        addresses: ingress.ingress_points().into_iter().flatten().collect(),
     })
 }
 
 /// `fallback` serves the names for which no Ingress has a certificate.
-pub(super) fn reconcile(world: &World, pass: &mut Pass, default: bool, fallback: &Certificate) {
-    ensure_class(world, pass, default);
-    let mut ingresses: Vec<_> = world.all(&INGRESS).filter(|it| is_ours(world, it)).collect();
+pub(super) fn reconcile(
+    cache: &Cache,
+    changes: &mut Changes,
+    default: bool,
+    fallback: &Certificate,
+) {
+    ensure_class(cache, changes, default);
+    for (ingress, error) in without_class(cache) {
+        changes.warn(ingress, Problem("IngressClassNotFound", with_hint(&error)));
+    }
+    let mut ingresses: Vec<_> = ours(cache).collect();
     if ingresses.is_empty() {
         return;
     }
-    ingresses.sort_by_key(|ingress| ingress.seniority());
+    ingresses.sort_by_key(|ingress| ingress.precedence());
     let (mut rules, mut certificates) = (Vec::new(), BTreeMap::new());
     for ingress in &ingresses {
-        rules.extend(rules_of(world, pass, ingress));
-        for (host, certificate) in certificates_of(world, pass, ingress) {
+        rules.extend(rules_of(cache, changes, ingress));
+        for (host, certificate) in certificates_of(cache, changes, ingress) {
             certificates.entry(host).or_insert_with(|| vec![certificate]);
         }
     }
     certificates.entry(ANY.into()).or_insert_with(|| vec![fallback.clone()]);
-    let listener = |port, certificates| Listener {
+    let server = |port, certificates| VirtualServer {
         port,
         hostname: ANY.into(),
         certificates,
         rules: rules.clone(),
     };
-    let listeners = [listener(HTTP, None), listener(HTTPS, Some(certificates))];
+    let servers = [server(HTTP, None), server(HTTPS, Some(certificates))];
 
-    let Some(outcome) = pass.want(http::proxy(PURPOSE.into(), &listeners), &ingresses) else {
+    let Some(outcome) = changes.ensure_proxy(http::proxy(PURPOSE.into(), &servers), &ingresses)
+    else {
         return;
     };
     for ingress in ingresses {
         match &outcome {
-            Err(message) => pass.warn(ingress, Fault("SyncFailed", message.clone())),
+            Err(message) => changes.warn(ingress, Problem("SyncFailed", message.clone())),
             Ok(addresses) => {
                 let entries: Value = addresses.iter().map(|ip| json!({ "ip": ip })).collect();
-                pass.set_status(ingress, json!({ "loadBalancer": { "ingress": entries } }));
+                changes.set_status(ingress, json!({ "loadBalancer": { "ingress": entries } }));
             }
         }
     }
 }
 
-fn is_default(class: &Object) -> bool {
+fn is_default(class: &IngressClass) -> bool {
     class.annotation(IS_DEFAULT) == Some("true")
 }
 
 /// It is the default only while no other class is, so a controller that is installed later wins.
-fn ensure_class(world: &World, pass: &mut Pass, default: bool) {
+fn ensure_class(cache: &Cache, changes: &mut Changes, default: bool) {
     let default =
-        default && !world.all(&INGRESS_CLASS).any(|it| it.name != CLASS && is_default(it));
-    let metadata = json!({ "name": CLASS, "annotations": { IS_DEFAULT: default.to_string() } });
-    match world.get(&INGRESS_CLASS, "", CLASS) {
+        default && !cache.ingress_classes.iter().any(|it| it.name() != CLASS && is_default(it));
+    let metadata = json!({ "annotations": { IS_DEFAULT: default.to_string() } });
+    match cache.ingress_classes.get("", CLASS) {
         None => {
             let class = json!({ "metadata": metadata, "spec": { "controller": CONTROLLER } });
-            pass.writes.push(Write::Create(&INGRESS_CLASS, class));
+            changes.create::<IngressClass>(CLASS, class);
         }
         Some(class) if is_default(class) != default => {
-            pass.patch(class, json!({ "metadata": metadata }))
+            changes.patch(class, json!({ "metadata": metadata }))
         }
         Some(_) => {}
     }
 }
 
-fn is_ours(world: &World, ingress: &Object) -> bool {
-    let named = ingress["spec"]["ingressClassName"].as_str();
-    let named = named.or(ingress.annotation("kubernetes.io/ingress.class"));
-    let mut ours =
-        world.all(&INGRESS_CLASS).filter(|class| class["spec"]["controller"] == CONTROLLER);
-    ours.any(|class| named.map_or_else(|| is_default(class), |name| name == class.name))
+fn class_name(ingress: &Ingress) -> Option<&str> {
+    ingress
+        .spec()
+        .ingress_class_name
+        .as_deref()
+        .or(ingress.annotation("kubernetes.io/ingress.class"))
 }
 
-fn rules_of(world: &World, pass: &mut Pass, ingress: &Object) -> Vec<(String, Rule)> {
-    let mut rule = |(path, matcher): (Path, Value), backend: &Value| {
-        let (rank, service) = (Rank { path, ..Rank::default() }, &backend["service"]);
-        let port = service["port"].get("number").unwrap_or(&service["port"]["name"]);
-        let found = match service["name"].as_str() {
-            Some(name) => Upstream::find(world, (&ingress.namespace, name), port, false),
-            None => Err(Fault("InvalidKind", "only a Service can be a backend".into())),
-        };
+fn has_class(ingress: &Ingress, class: &IngressClass) -> bool {
+    class_name(ingress).map_or_else(|| is_default(class), |name| name == class.name())
+}
+
+/// Those that are of one of our classes.
+pub(super) fn ours(cache: &Cache) -> impl Iterator<Item = &Ingress> {
+    let is_ours = |class: &&IngressClass| {
+        class.spec.as_ref().is_some_and(|it| text(&it.controller) == CONTROLLER)
+    };
+    cache.ingresses.iter().filter(move |ingress| {
+        cache.ingress_classes.iter().filter(is_ours).any(|class| has_class(ingress, class))
+    })
+}
+
+/// Those that will be ours once a cloud provider has made its class.
+pub(super) fn awaiting_our_class(cache: &Cache) -> impl Iterator<Item = &Ingress> {
+    let is_absent = cache.ingress_classes.get("", CLASS).is_none();
+    let is_meant = |ingress: &&Ingress| class_name(ingress).is_none_or(|name| name == CLASS);
+    unmatched(cache).filter(is_meant).filter(move |_| is_absent)
+}
+
+/// Those that name a class that nothing provides, each with what to tell the user.
+pub(super) fn without_class(cache: &Cache) -> impl Iterator<Item = (&Ingress, Error)> {
+    unmatched(cache).filter_map(|ingress| {
+        let class = class_name(ingress).filter(|name| *name != CLASS)?;
+        let error =
+            Error::new(format!("nothing serves it, since there is no IngressClass {class:?}"));
+        let hint =
+            format!("set its ingressClassName to {CLASS}, or install that class's controller");
+        Some((ingress, error.with_hint(hint)))
+    })
+}
+
+/// Those that have no IngressClass. Some controllers need none, and show in the status.
+fn unmatched(cache: &Cache) -> impl Iterator<Item = &Ingress> {
+    cache.ingresses.iter().filter(|ingress| {
+        !cache.ingress_classes.iter().any(|class| has_class(ingress, class))
+            && !claims::is_served_by_another(*ingress)
+    })
+}
+
+/// The host names that it answers to, in its own order.
+pub(super) fn hosts(ingress: &Ingress) -> Vec<String> {
+    let named = ingress.spec().rules.iter().flatten().map(|it| it.host.as_deref().unwrap_or(ANY));
+    let mut hosts = Vec::new();
+    for host in named.chain(ingress.spec().default_backend.as_ref().map(|_| ANY)) {
+        if !hosts.contains(&host) {
+            hosts.push(host);
+        }
+    }
+    hosts.into_iter().map(Into::into).collect()
+}
+
+fn upstream(
+    cache: &Cache,
+    ingress: &Ingress,
+    backend: &IngressBackend,
+) -> Result<Upstream, Problem> {
+    let Some(service) = &backend.service else {
+        return Err(Problem("InvalidKind", "only a Service can be a backend".into()));
+    };
+    let port = service.port.clone().unwrap_or_default();
+    let by_name = IntOrString::String(port.name.unwrap_or_default());
+    let port = port.number.map_or(by_name, IntOrString::Int);
+    Upstream::find(cache, (ingress.namespace(), &service.name), &port, false)
+}
+
+fn rules_of(cache: &Cache, changes: &mut Changes, ingress: &Ingress) -> Vec<(String, Rule)> {
+    let mut rule = |(path, matcher): (Path, Value), backend: &IngressBackend| {
+        let (rank, found) = (Rank { path, ..Rank::default() }, upstream(cache, ingress, backend));
         let mut route = json!({ "match": matcher });
         match &found {
             Ok(upstream) => route["route"] = http::forward(json!({ "cluster": upstream.name })),
-            Err(fault) => {
-                pass.warn(ingress, fault.clone());
+            Err(problem) => {
+                changes.warn(ingress, problem.clone());
                 route["direct_response"] = json!({ "status": 503 });
             }
         }
         Rule { rank, route, upstreams: found.into_iter().collect() }
     };
     let mut rules = Vec::new();
-    for of_host in ingress["spec"]["rules"].items() {
-        let host = of_host["host"].as_str().unwrap_or(ANY);
-        for path in of_host["http"]["paths"].items() {
-            rules.push((host.into(), rule(matcher(host, path), &path["backend"])));
+    for of_host in ingress.spec().rules.iter().flatten() {
+        let host = of_host.host.as_deref().unwrap_or(ANY);
+        for path in of_host.http.iter().flat_map(|http| &http.paths) {
+            rules.push((host.into(), rule(matcher(host, path), &path.backend)));
         }
     }
-    if let Some(backend) = ingress["spec"].get("defaultBackend") {
+    if let Some(backend) = &ingress.spec().default_backend {
         rules.push((ANY.into(), rule((Path::Any, json!({ "prefix": "/" })), backend)));
     }
     rules
 }
 
-fn matcher(host: &str, path: &Value) -> (Path, Value) {
-    let text = path["path"].text();
+fn matcher(host: &str, path: &HTTPIngressPath) -> (Path, Value) {
+    let text = text(&path.path);
     // Envoy takes no prefix with these in it, and no request's path has them.
-    let (rank, mut matcher) = match path["pathType"] == "Exact" || text.contains(['?', '#']) {
+    let (rank, mut matcher) = match path.path_type == "Exact" || text.contains(['?', '#']) {
         true => (Path::Exact, json!({ "path": text })),
         false => http::prefix(text),
     };
@@ -143,15 +227,22 @@ fn matcher(host: &str, path: &Value) -> (Path, Value) {
     (rank, matcher)
 }
 
-fn certificates_of(world: &World, pass: &mut Pass, ingress: &Object) -> Vec<(String, Certificate)> {
+fn certificates_of(
+    cache: &Cache,
+    changes: &mut Changes,
+    ingress: &Ingress,
+) -> Vec<(String, Certificate)> {
     let mut found = Vec::new();
-    for tls in ingress["spec"]["tls"].items() {
-        let Some(secret) = tls["secretName"].as_str() else { continue };
-        match (Certificate::find(world, &ingress.namespace, secret), tls["hosts"].items()) {
-            (Err(fault), _) => pass.warn(ingress, fault),
+    for tls in ingress.spec().tls.iter().flatten() {
+        let Some(secret) = &tls.secret_name else { continue };
+        match (
+            Certificate::find(cache, ingress.namespace(), secret),
+            tls.hosts.as_deref().unwrap_or_default(),
+        ) {
+            (Err(problem), _) => changes.warn(ingress, problem),
             (Ok(certificate), []) => found.push((ANY.into(), certificate)),
             (Ok(certificate), hosts) => {
-                found.extend(hosts.iter().map(|host| (host.text().into(), certificate.clone())));
+                found.extend(hosts.iter().map(|host| (host.clone(), certificate.clone())));
             }
         }
     }

@@ -1,28 +1,29 @@
 //! Load balancers for Services, and the Gateway API and Ingress.
 //!
-//! Watches keep a `World` up to date. Each controller is a pure function from it to the proxies
+//! Watches keep a `Cache` up to date. Each controller is a pure function from it to the proxies
 //! that should exist and the statuses that should be written, and runs in a loop of its own.
 
-mod api;
 mod backends;
 mod bundles;
+mod cache;
 mod certificates;
+mod changes;
 mod claims;
+mod client;
 mod crds;
 mod endpoints;
-mod fleet;
 mod gateway;
+mod gateway_api;
 mod http;
 mod ingress;
-mod kinds;
 mod lease;
+mod manager;
 mod nodes;
-mod pass;
-mod serve;
+mod object;
+mod proxy_set;
 mod services;
 #[cfg(test)]
 mod tests;
-mod world;
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr};
@@ -147,7 +148,7 @@ pub async fn run(
                         served.insert(cluster.name().to_owned());
                         let stop = &stop;
                         serving.push(async move {
-                            let served = serve::until_gone(&cluster, options, lease, stop).await;
+                            let served = manager::run(&cluster, options, lease, stop).await;
                             served.unwrap_or_else(|error| reporter.fault(&error));
                             cluster.name().to_owned()
                         });
@@ -170,8 +171,7 @@ pub async fn run_for(
     bundles::check(options)?;
     cluster.running_control_plane()?;
     let stop = CancellationToken::new();
-    let mut serving =
-        pin!(serve::until_gone(cluster, options, Lease::take(cluster.name())?, &stop));
+    let mut serving = pin!(manager::run(cluster, options, Lease::take(cluster.name())?, &stop));
     tokio::select! {
         outcome = &mut serving => return outcome,
         () = ended => stop.cancel(),

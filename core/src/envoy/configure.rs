@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use rekind_plugin_api::message::Protocol;
 use serde_json::{Value, json};
 
-use super::{Door, Proxies, Proxy};
+use super::{Listener, Proxies, Proxy};
 use crate::Result;
 use crate::model::NodeFile;
 use crate::model::files::archive;
@@ -26,7 +26,7 @@ pub(super) fn command(verb: &str) -> Vec<String> {
 }
 
 impl Proxies {
-    /// Returns once it listens on every door. `own` are its addresses.
+    /// Returns once every listener is open. `own` are its addresses.
     pub(super) async fn configure(&self, name: &str, proxy: &Proxy, own: &[IpAddr]) -> Result<()> {
         let engine = self.cluster.engine();
         let mut earlier = BTreeMap::new();
@@ -38,8 +38,9 @@ impl Proxies {
             }
         }
         let files = files(proxy, earlier, own.iter().any(IpAddr::is_ipv6));
-        let socket = |door: &Door| format!("{}:{:04X}", door.protocol.as_str(), door.port);
-        let words = command("configure").into_iter().chain(proxy.doors.iter().map(socket));
+        let socket =
+            |listener: &Listener| format!("{}:{:04X}", listener.protocol.as_str(), listener.port);
+        let words = command("configure").into_iter().chain(proxy.listeners.iter().map(socket));
         let configure = engine.command(name, words).label("configure").input(archive(&files)?);
         script::run(configure, name).await.map(drop)
     }
@@ -61,7 +62,7 @@ fn files(proxy: &Proxy, mut earlier: BTreeMap<String, Value>, ipv6: bool) -> Vec
         routes.map(|(to, via)| format!("route replace {to} via {via}\n")).collect();
     earlier.extend(proxy.clusters.clone());
     let clusters = resources("envoy.config.cluster.v3.Cluster", earlier.into_values());
-    let listeners = proxy.doors.iter().map(|door| listener(door, ipv6));
+    let listeners = proxy.listeners.iter().map(|it| listener_config(it, ipv6));
     let bootstrap = json!({
         "node": { "cluster": "rekind", "id": proxy.purpose },
         "dynamic_resources": {
@@ -90,22 +91,22 @@ fn files(proxy: &Proxy, mut earlier: BTreeMap<String, Value>, ipv6: bool) -> Vec
 }
 
 /// On IPv4 whatever the cluster's family, since that is where engines deliver published ports.
-fn listener(door: &Door, ipv6: bool) -> Value {
+fn listener_config(listener: &Listener, ipv6: bool) -> Value {
     let address = |wildcard: IpAddr| {
-        let mut address = envoy::socket(SocketAddr::new(wildcard, door.port));
-        if door.protocol == Protocol::Udp {
+        let mut address = envoy::socket(SocketAddr::new(wildcard, listener.port));
+        if listener.protocol == Protocol::Udp {
             address["socket_address"]["protocol"] = "UDP".into();
         }
         address
     };
-    let mut listener = door.listener.clone();
-    listener["name"] = format!("{}-{}", door.protocol.as_str(), door.port).into();
-    listener["address"] = address(Ipv4Addr::UNSPECIFIED.into());
+    let mut config = listener.config.clone();
+    config["name"] = format!("{}-{}", listener.protocol.as_str(), listener.port).into();
+    config["address"] = address(Ipv4Addr::UNSPECIFIED.into());
     if ipv6 {
-        listener["additional_addresses"] =
+        config["additional_addresses"] =
             json!([{ "address": address(Ipv6Addr::UNSPECIFIED.into()) }]);
     }
-    listener
+    config
 }
 
 #[cfg(test)]

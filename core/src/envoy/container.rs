@@ -7,7 +7,7 @@ use rekind_plugin_api::message::{Attachment, ContainerSpec, Port, Protocol};
 use tokio::sync::{Mutex, OnceCell};
 use tokio_util::task::TaskTracker;
 
-use super::{Door, Proxy, configure};
+use super::{Allocation, Listener, Proxy, configure};
 use crate::cluster::Cluster;
 use crate::host::address_lock;
 use crate::host::ports::HostPorts;
@@ -25,21 +25,14 @@ const ROUTING_CAPABILITIES: [&str; 4] = ["NET_ADMIN", "SETGID", "SETPCAP", "SETU
 pub(crate) struct Proxies {
     pub cluster: Cluster,
     image: String,
-    /// Where doors with no address of their own are published.
+    /// Where listeners with no address of their own are published.
     listen_address: IpAddr,
     /// The engine's name for the image, and the nodes' network.
-    site: OnceCell<(String, String)>,
+    image_and_network: OnceCell<(String, String)>,
     /// Held from choosing a port until the engine has bound it.
-    turn: Mutex<()>,
+    port_lock: Mutex<()>,
     /// Engine calls that would take effect even if they were cut off.
     unfinished: TaskTracker,
-}
-
-/// What a container that is replaced hands down.
-#[derive(Default)]
-struct Legacy {
-    addresses: Vec<IpAddr>,
-    ports: Vec<Port>,
 }
 
 impl Proxies {
@@ -51,8 +44,8 @@ impl Proxies {
             cluster: cluster.clone(),
             image: image.into(),
             listen_address,
-            site: OnceCell::new(),
-            turn: Mutex::default(),
+            image_and_network: OnceCell::new(),
+            port_lock: Mutex::default(),
             unfinished: TaskTracker::new(),
         }
     }
@@ -96,9 +89,9 @@ impl Proxies {
 
     /// Sums up what is fixed when the container is made.
     fn shape(&self, proxy: &Proxy) -> String {
-        let (image, address, doors) =
-            (&self.image, self.listen_address, scheme_label(&proxy.doors));
-        digest::short(format!("{image} {address} {} {doors}", capabilities(proxy).join(",")))
+        let (image, address, listeners) =
+            (&self.image, self.listen_address, scheme_label(&proxy.listeners));
+        digest::short(format!("{image} {address} {} {listeners}", capabilities(proxy).join(",")))
     }
 
     async fn make(
@@ -108,16 +101,16 @@ impl Proxies {
         old: Option<&HelperContainer>,
     ) -> Result<Vec<IpAddr>> {
         let engine = self.cluster.engine();
-        let (image, network) = self.site().await?;
-        let _turns = (self.turn.lock().await, address_lock().await);
-        let mut legacy = Legacy::default();
+        let (image, network) = self.prepare().await?;
+        let _locks = (self.port_lock.lock().await, address_lock().await);
+        let mut inherited = Allocation::default();
         if let Some(old) = old {
-            legacy =
-                Legacy { addresses: old.addresses(), ports: engine.inspect(name).await?.ports };
+            inherited =
+                Allocation { addresses: old.addresses(), ports: engine.inspect(name).await?.ports };
         }
         // A request that cannot be met leaves the old one as it is.
-        let ((place, neighbours), info) =
-            tokio::try_join!(self.place(network, proxy, &legacy.addresses), engine.info())?;
+        let ((attachment, neighbours), info) =
+            tokio::try_join!(self.attachment(network, proxy, &inherited.addresses), engine.info())?;
         if old.is_some() {
             engine.remove(name).await?;
         }
@@ -128,10 +121,10 @@ impl Proxies {
             linux_capabilities: Some(capabilities(proxy)),
             // In its own network namespace, any port can then be bound with no capability.
             sysctls: [("net.ipv4.ip_unprivileged_port_start".into(), "0".into())].into(),
-            ports: self.ports(proxy, &legacy.ports, HostPorts::new(info.location))?,
+            ports: self.ports(proxy, &inherited.ports, HostPorts::new(info.location))?,
             ..HelperContainer::spec(name, self.cluster.name(), &proxy.purpose)
         };
-        let addresses = addresses::attach(&mut spec, place);
+        let addresses = addresses::attach(&mut spec, attachment);
         let neighbours =
             neighbours.iter().filter(|it| !addresses.contains(it)).take(MOST_NEIGHBOURS);
         spec.env.insert(
@@ -139,7 +132,7 @@ impl Proxies {
             Vec::from_iter(neighbours.map(IpAddr::to_string)).join(" "),
         );
         spec.labels.insert(labels::SHAPE.into(), self.shape(proxy));
-        spec.labels.insert(labels::SCHEMES.into(), scheme_label(&proxy.doors));
+        spec.labels.insert(labels::SCHEMES.into(), scheme_label(&proxy.listeners));
         let (engine, name) = (engine.clone(), name.to_owned());
         let launch = self.unfinished.spawn(async move {
             engine.create_container(spec).await?;
@@ -148,8 +141,8 @@ impl Proxies {
         launch.await.context("a task was lost")?.map(|()| addresses)
     }
 
-    /// Asks what the first proxy would otherwise wait for.
-    pub(crate) async fn site(&self) -> Result<&(String, String)> {
+    /// Pulls the image and finds the network, which the first proxy would otherwise wait for.
+    pub(crate) async fn prepare(&self) -> Result<&(String, String)> {
         let engine = self.cluster.engine();
         let find = async || {
             let (image, network, _) = tokio::try_join!(
@@ -159,11 +152,11 @@ impl Proxies {
             )?;
             Ok::<_, Error>((image.0, network))
         };
-        self.site.get_or_try_init(find).await
+        self.image_and_network.get_or_try_init(find).await
     }
 
-    /// Its place, and the addresses that are in use around it.
-    async fn place(
+    /// Its place on the network, and the addresses that are in use around it.
+    async fn attachment(
         &self,
         network: &str,
         proxy: &Proxy,
@@ -192,34 +185,41 @@ impl Proxies {
         former.retain(|it| addresses::claim(network, &subnets, &taken, &[*it]).is_ok());
         let wanted = [&former, own, &proxy.addresses].concat();
         taken.extend(proxy.reserved.addresses.iter().filter(|it| !wanted.contains(it)));
-        let place = addresses::claim(network, &subnets, &taken, &wanted)?;
-        Ok((place, found.used_addresses))
+        let attachment = addresses::claim(network, &subnets, &taken, &wanted)?;
+        Ok((attachment, found.used_addresses))
     }
 
     fn ports(&self, proxy: &Proxy, before: &[Port], mut free: HostPorts) -> Result<Vec<Port>> {
-        let kept = |door: &Door| {
-            let same =
-                |old: &&Port| (old.container_port, old.protocol) == (door.port, door.protocol);
+        let kept = |listener: &Listener| {
+            let same = |old: &&Port| {
+                (old.container_port, old.protocol) == (listener.port, listener.protocol)
+            };
             before.iter().find(same).map(|old| SocketAddr::new(self.listen_address, old.host_port))
         };
-        let settled: Vec<_> = proxy.doors.iter().map(|door| door.host.or(kept(door))).collect();
+        let settled: Vec<_> =
+            proxy.listeners.iter().map(|listener| listener.host.or(kept(listener))).collect();
         let spoken_for: BTreeSet<_> = settled.iter().flatten().map(SocketAddr::port).collect();
-        let port = |(door, settled): (&Door, Option<SocketAddr>)| {
+        let port = |(listener, settled): (&Listener, Option<SocketAddr>)| {
             let host_port = match settled {
                 Some(address) => address.port(),
                 None => {
-                    let former = proxy.former.host_port(door.port, door.protocol);
-                    let usual =
-                        wishes(door.port).filter(|it| !proxy.reserved.has(*it, door.protocol));
-                    let wishes =
+                    let former = proxy.former.host_port(listener.port, listener.protocol);
+                    let usual = preferred_host_ports(listener.port)
+                        .filter(|it| !proxy.reserved.has(*it, listener.protocol));
+                    let preferred =
                         former.into_iter().chain(usual).filter(|it| !spoken_for.contains(it));
-                    free.prefer(self.listen_address, door.protocol, wishes)?
+                    free.prefer(self.listen_address, listener.protocol, preferred)?
                 }
             };
             let host_address = Some(settled.map_or(self.listen_address, |address| address.ip()));
-            Ok(Port { host_address, host_port, container_port: door.port, protocol: door.protocol })
+            Ok(Port {
+                host_address,
+                host_port,
+                container_port: listener.port,
+                protocol: listener.protocol,
+            })
         };
-        proxy.doors.iter().zip(settled).map(port).collect()
+        proxy.listeners.iter().zip(settled).map(port).collect()
     }
 }
 
@@ -228,14 +228,17 @@ fn capabilities(proxy: &Proxy) -> Vec<String> {
 }
 
 /// The port itself, and for one that takes privileges its usual stand-in: 8080 for 80.
-pub(crate) fn wishes(port: u16) -> impl Iterator<Item = u16> {
+pub(crate) fn preferred_host_ports(port: u16) -> impl Iterator<Item = u16> {
     std::iter::once(port).chain((port < 1024).then(|| port + 8000))
 }
 
-/// `53/udp=udp,80/tcp=http`, less the doors of a fixed mapping, which may be hundreds.
-fn scheme_label(doors: &[Door]) -> String {
-    let door = |door: &Door| format!("{}/{}={}", door.port, door.protocol.as_str(), door.scheme);
-    let mut named: Vec<_> = doors.iter().filter(|door| door.host.is_none()).map(door).collect();
+/// `53/udp=udp,80/tcp=http`, less the listeners of a fixed mapping, which may be hundreds.
+fn scheme_label(listeners: &[Listener]) -> String {
+    let listener = |listener: &Listener| {
+        format!("{}/{}={}", listener.port, listener.protocol.as_str(), listener.scheme)
+    };
+    let mut named: Vec<_> =
+        listeners.iter().filter(|listener| listener.host.is_none()).map(listener).collect();
     named.sort();
     named.join(",")
 }
@@ -244,7 +247,7 @@ fn scheme_label(doors: &[Door]) -> String {
 pub(crate) fn schemes(proxy: &HelperContainer) -> impl Fn(u16, Protocol) -> String + use<> {
     let pairs = proxy.label(labels::SCHEMES).split(',').filter_map(|pair| pair.split_once('='));
     let known: BTreeMap<String, String> =
-        pairs.map(|(door, it)| (door.into(), it.into())).collect();
+        pairs.map(|(listener, it)| (listener.into(), it.into())).collect();
     move |port, protocol| {
         let found = known.get(&format!("{port}/{}", protocol.as_str()));
         found.map_or(protocol.as_str(), String::as_str).into()

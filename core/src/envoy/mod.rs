@@ -13,7 +13,7 @@ use std::net::{IpAddr, SocketAddr};
 use rekind_plugin_api::message::{Port, Protocol};
 use serde_json::Value;
 
-pub(crate) use self::container::{Proxies, schemes, wishes};
+pub(crate) use self::container::{Proxies, preferred_host_ports, schemes};
 pub(crate) use self::ports::forward_port;
 
 /// What one proxy should be.
@@ -21,13 +21,13 @@ pub(crate) use self::ports::forward_port;
 pub(crate) struct Proxy {
     /// Such as `service/default/web`. No other helper of the cluster has it.
     pub purpose: String,
-    pub doors: Vec<Door>,
+    pub listeners: Vec<Listener>,
     /// Addresses on the nodes' network that it must have.
     pub addresses: Vec<IpAddr>,
     /// What it had before. A new container gets as much of that as is free.
-    pub former: Holding,
+    pub former: Allocation,
     /// What a new container is not given otherwise, since its owner may come back for it.
-    pub reserved: Holding,
+    pub reserved: Allocation,
     /// Envoy's clusters, by name.
     pub clusters: BTreeMap<String, Value>,
     /// Files that its listeners refer to by [`path`](crate::plan::envoy::path).
@@ -39,12 +39,12 @@ pub(crate) struct Proxy {
 
 /// Addresses on the nodes' network, and published ports.
 #[derive(Clone, Default, PartialEq)]
-pub(crate) struct Holding {
+pub(crate) struct Allocation {
     pub addresses: Vec<IpAddr>,
     pub ports: Vec<Port>,
 }
 
-impl Holding {
+impl Allocation {
     pub(crate) fn host_port(&self, port: u16, protocol: Protocol) -> Option<u16> {
         let found =
             self.ports.iter().find(|it| (it.container_port, it.protocol) == (port, protocol));
@@ -58,19 +58,19 @@ impl Holding {
 
 /// A port that a proxy listens on and publishes.
 #[derive(Clone, PartialEq)]
-pub(crate) struct Door {
+pub(crate) struct Listener {
     pub port: u16,
     pub protocol: Protocol,
     /// What its URL starts with.
     pub scheme: String,
     /// Where it must be published. Otherwise a port is chosen.
     pub host: Option<SocketAddr>,
-    /// Envoy's listener, without its name and addresses.
-    pub listener: Value,
+    /// Envoy's configuration of it, without its name and addresses.
+    pub config: Value,
 }
 
-impl Door {
-    pub(crate) fn new(port: u16, protocol: Protocol, scheme: &str, listener: Value) -> Self {
-        Self { port, protocol, scheme: scheme.into(), host: None, listener }
+impl Listener {
+    pub(crate) fn new(port: u16, protocol: Protocol, scheme: &str, config: Value) -> Self {
+        Self { port, protocol, scheme: scheme.into(), host: None, config }
     }
 }

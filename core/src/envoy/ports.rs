@@ -3,7 +3,7 @@
 
 use std::net::IpAddr;
 
-use super::{Door, Proxies, Proxy};
+use super::{Listener, Proxies, Proxy};
 use crate::Result;
 use crate::cluster::Cluster;
 use crate::model::{PortForward, addresses};
@@ -36,9 +36,9 @@ fn proxy(forward: &PortForward, node: &str, target: IpAddr) -> Proxy {
     let mut proxy = Proxy { purpose: forward.purpose(node), ..Proxy::default() };
     for (host, inside) in forward.pairs() {
         let name = host.to_string();
-        let listener = streams::listener(forward.protocol, &name, &Clients::default());
-        let door = Door::new(host, forward.protocol, forward.protocol.as_str(), listener);
-        proxy.doors.push(Door { host: Some((forward.address, host).into()), ..door });
+        let config = streams::listener(forward.protocol, &name, &Clients::default());
+        let listener = Listener::new(host, forward.protocol, forward.protocol.as_str(), config);
+        proxy.listeners.push(Listener { host: Some((forward.address, host).into()), ..listener });
         proxy
             .clusters
             .insert(name.clone(), envoy::cluster(&name, &[(target, inside).into()], None));

@@ -1,33 +1,42 @@
 //! What a rule does with a request: its filters and backends. An error is why the rule is dropped.
 
+use k8s_openapi::Resource;
+use k8s_openapi::api::core::v1::Service;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde_json::{Value, json};
 
+use super::matches::Match;
 use super::references;
 use crate::cloud::backends::Upstream;
+use crate::cloud::cache::Cache;
+use crate::cloud::changes::Problem;
+use crate::cloud::gateway_api::{BackendRef, Filter, PathModifier, Redirect, RouteRule, Timeouts};
 use crate::cloud::http;
-use crate::cloud::kinds::{GRPC_ROUTE, SERVICE};
-use crate::cloud::pass::Fault;
-use crate::cloud::world::{Object, World};
-use crate::util::json::Json;
+use crate::cloud::object::ObjectExt;
 
 pub(super) struct Action<'a> {
-    rule: &'a Value,
+    filters: &'a [Filter],
+    timeouts: &'a Timeouts,
     grpc: bool,
-    backends: Vec<(&'a Value, Result<Upstream, Fault>)>,
+    backends: Vec<(&'a BackendRef, Result<Upstream, Problem>)>,
 }
 
 impl<'a> Action<'a> {
-    pub(super) fn new(world: &World, route: &'a Object, rule: &'a Value) -> Self {
-        let grpc = *route.kind == GRPC_ROUTE;
-        let find = |backend: &Value| {
-            let service = references::resolve(world, route, backend, &SERVICE, "InvalidKind")?;
-            Upstream::find(world, service, &backend["port"], grpc)
+    pub(super) fn new<M: Match>(
+        cache: &Cache,
+        route: &dyn ObjectExt,
+        rule: &'a RouteRule<M>,
+    ) -> Self {
+        let find = |backend: &BackendRef| {
+            let service =
+                references::resolve(cache, route, &backend.target, Service::KIND, "InvalidKind")?;
+            Upstream::find(cache, service, &IntOrString::Int(backend.port), M::IS_GRPC)
         };
-        let backends = rule["backendRefs"].items().iter().map(|it| (it, find(it))).collect();
-        Self { rule, grpc, backends }
+        let backends = rule.backend_refs.iter().map(|it| (it, find(it))).collect();
+        Self { filters: &rule.filters, timeouts: &rule.timeouts, grpc: M::IS_GRPC, backends }
     }
 
-    pub(super) fn unresolved(&self) -> Option<Fault> {
+    pub(super) fn unresolved(&self) -> Option<Problem> {
         self.backends.iter().find_map(|(_, found)| found.clone().err())
     }
 
@@ -38,14 +47,14 @@ impl<'a> Action<'a> {
     /// Envoy's route, less its match. `prefix` is what a filter may replace in the path.
     pub(super) fn route(&self, prefix: &str) -> Result<Value, String> {
         let (mut route, mut forward) = (json!({}), self.forward()?);
-        for filter in self.rule["filters"].items() {
-            match (filter["type"].text(), &mut forward) {
+        for filter in self.filters {
+            match (&*filter.r#type, &mut forward) {
                 ("RequestRedirect", _) => {
-                    route["redirect"] = redirect(&filter["requestRedirect"], prefix)?
+                    route["redirect"] = redirect(&filter.request_redirect, prefix)?
                 }
                 ("URLRewrite", Some(forward)) => {
-                    forward["host_rewrite_literal"] = filter["urlRewrite"]["hostname"].clone();
-                    forward["regex_rewrite"] = rewrite(&filter["urlRewrite"]["path"], prefix)?;
+                    forward["host_rewrite_literal"] = json!(filter.url_rewrite.hostname);
+                    forward["regex_rewrite"] = rewrite(&filter.url_rewrite.path, prefix)?;
                 }
                 ("URLRewrite", None) => {}
                 _ => modify_headers(&mut route, filter)?,
@@ -65,14 +74,12 @@ impl<'a> Action<'a> {
     /// A backend that cannot be resolved keeps its share of the requests, which fail.
     fn forward(&self) -> Result<Option<Value>, String> {
         let mut clusters = Vec::new();
-        for (backend, found) in self.backends.iter().filter(|(backend, _)| backend["weight"] != 0) {
+        for (backend, found) in
+            self.backends.iter().filter(|(backend, _)| backend.weight != Some(0))
+        {
             let name = found.as_ref().map_or("unresolved", |upstream| &upstream.name);
-            let mut cluster =
-                json!({ "name": name, "weight": backend["weight"].as_u64().unwrap_or(1) });
-            backend["filters"]
-                .items()
-                .iter()
-                .try_for_each(|it| modify_headers(&mut cluster, it))?;
+            let mut cluster = json!({ "name": name, "weight": backend.weight.unwrap_or(1) });
+            backend.filters.iter().try_for_each(|it| modify_headers(&mut cluster, it))?;
             clusters.push(cluster);
         }
         if clusters.is_empty() {
@@ -83,42 +90,42 @@ impl<'a> Action<'a> {
             "cluster_not_found_response_code":
                 if self.grpc { "SERVICE_UNAVAILABLE" } else { "INTERNAL_SERVER_ERROR" },
         }));
-        let timeouts = &self.rule["timeouts"];
-        if let Some(limit) = timeouts.get("request") {
-            forward["timeout"] = seconds(limit.text()).into();
+        if let Some(limit) = &self.timeouts.request {
+            forward["timeout"] = seconds(limit).into();
         }
-        if let Some(limit) = timeouts.get("backendRequest") {
-            forward["retry_policy"]["per_try_timeout"] = seconds(limit.text()).into();
+        if let Some(limit) = &self.timeouts.backend_request {
+            forward["retry_policy"]["per_try_timeout"] = seconds(limit).into();
         }
         Ok(Some(forward))
     }
 }
 
-fn modify_headers(target: &mut Value, filter: &Value) -> Result<(), String> {
-    let (side, changes) = match filter["type"].text() {
-        "RequestHeaderModifier" => ("request", &filter["requestHeaderModifier"]),
-        "ResponseHeaderModifier" => ("response", &filter["responseHeaderModifier"]),
+fn modify_headers(target: &mut Value, filter: &Filter) -> Result<(), String> {
+    let (side, modifier) = match &*filter.r#type {
+        "RequestHeaderModifier" => ("request", &filter.request_header_modifier),
+        "ResponseHeaderModifier" => ("response", &filter.response_header_modifier),
         other => return Err(format!("the filter {other} is not supported here")),
     };
     let mut added = Vec::new();
     for (list, action) in
-        [("set", "OVERWRITE_IF_EXISTS_OR_ADD"), ("add", "APPEND_IF_EXISTS_OR_ADD")]
+        [(&modifier.set, "OVERWRITE_IF_EXISTS_OR_ADD"), (&modifier.add, "APPEND_IF_EXISTS_OR_ADD")]
     {
-        for header in changes[list].items() {
+        for header in list {
             // To Envoy, % starts a variable.
-            let value = one_line(header["value"].text())?.replace('%', "%%");
-            let header = json!({ "key": changeable(&header["name"])?, "value": value });
+            let value = one_line(&header.value)?.replace('%', "%%");
+            let header = json!({ "key": changeable(&header.name)?, "value": value });
             added.push(json!({ "header": header, "append_action": action }));
         }
     }
-    let removed = changes["remove"].items().iter().map(changeable).collect::<Result<Value, _>>()?;
+    let removed =
+        modifier.remove.iter().map(|name| changeable(name)).collect::<Result<Value, _>>()?;
     target[format!("{side}_headers_to_add")] = added.into();
     target[format!("{side}_headers_to_remove")] = removed;
     Ok(())
 }
 
-fn changeable(name: &Value) -> Result<&str, String> {
-    match one_line(name.text())? {
+fn changeable(name: &str) -> Result<&str, String> {
+    match one_line(name)? {
         name if name.is_empty() || name.starts_with(':') || name.eq_ignore_ascii_case("host") => {
             Err(format!("the header {name:?} cannot be changed; for the host, use URLRewrite"))
         }
@@ -134,28 +141,28 @@ fn one_line(text: &str) -> Result<&str, String> {
 }
 
 /// With no host name and no port, the request's own stay, and so does a published port.
-fn redirect(filter: &Value, prefix: &str) -> Result<Value, String> {
-    let code = match filter["statusCode"].as_u64() {
-        Some(301) => "MOVED_PERMANENTLY",
-        Some(303) => "SEE_OTHER",
-        Some(307) => "TEMPORARY_REDIRECT",
-        Some(308) => "PERMANENT_REDIRECT",
+fn redirect(filter: &Redirect, prefix: &str) -> Result<Value, String> {
+    let code = match filter.status_code {
+        301 => "MOVED_PERMANENTLY",
+        303 => "SEE_OTHER",
+        307 => "TEMPORARY_REDIRECT",
+        308 => "PERMANENT_REDIRECT",
         _ => "FOUND",
     };
     Ok(json!({
         "response_code": code,
-        "scheme_redirect": filter["scheme"],
-        "host_redirect": filter["hostname"],
-        "port_redirect": filter["port"],
-        "regex_rewrite": rewrite(&filter["path"], prefix)?,
+        "scheme_redirect": filter.scheme,
+        "host_redirect": filter.hostname,
+        "port_redirect": filter.port,
+        "regex_rewrite": rewrite(&filter.path, prefix)?,
     }))
 }
 
-fn rewrite(path: &Value, prefix: &str) -> Result<Value, String> {
+fn rewrite(path: &PathModifier, prefix: &str) -> Result<Value, String> {
     let prefix = regex_syntax::escape(prefix.trim_end_matches('/'));
-    let (pattern, replacement) = match path["type"].text() {
-        "ReplaceFullPath" => ("^.*$".into(), path["replaceFullPath"].text()),
-        "ReplacePrefixMatch" => match path["replacePrefixMatch"].text().trim_end_matches('/') {
+    let (pattern, replacement) = match &*path.r#type {
+        "ReplaceFullPath" => ("^.*$".into(), &*path.replace_full_path),
+        "ReplacePrefixMatch" => match path.replace_prefix_match.trim_end_matches('/') {
             "" => (format!("^{prefix}/*"), "/"),
             replacement => (format!("^{prefix}"), replacement),
         },

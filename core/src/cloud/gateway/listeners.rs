@@ -2,155 +2,151 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::{Value, json};
+use k8s_openapi::Resource;
+use k8s_openapi::api::core::v1::{Namespace, Secret};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::core::{Selector, SelectorExt};
 
+use super::conditions::Conditions;
 use super::references;
+use crate::cloud::cache::Cache;
 use crate::cloud::certificates::Certificate;
-use crate::cloud::http::{self, ANY};
-use crate::cloud::kinds::{GATEWAY_GROUP, GRPC_ROUTE, HTTP_ROUTE, NAMESPACE, SECRET};
-use crate::cloud::pass::{Conditions, Fault};
-use crate::cloud::world::{Object, World};
-use crate::util::json::Json;
+use crate::cloud::changes::Problem;
+use crate::cloud::gateway_api::{
+    GROUP, Gateway, GroupKind, GrpcRoute, HttpRoute, ListenerSpec, ListenerStatus,
+};
+use crate::cloud::http::{self, ANY, VirtualServer};
+use crate::cloud::object::{ObjectExt, port_number};
 
 const CONFLICT: &str = "ProtocolConflict";
 
-pub(super) struct Listener<'a> {
-    pub spec: &'a Value,
+pub(super) struct ListenerState<'a> {
+    pub spec: &'a ListenerSpec,
     /// Why it is not accepted.
-    pub refusal: Option<Fault>,
-    bad_certificate: Option<Fault>,
-    bad_kind: Option<Fault>,
+    pub refusal: Option<Problem>,
+    bad_certificate: Option<Problem>,
+    bad_kind: Option<Problem>,
     kinds: Vec<&'static str>,
     pub attached_routes: usize,
-    pub http: http::Listener,
+    pub server: VirtualServer,
 }
 
-pub(super) fn of<'a>(world: &World, gateway: &'a Object) -> Vec<Listener<'a>> {
-    let all = gateway["spec"]["listeners"].items();
-    all.iter().map(|spec| Listener::new(world, gateway, spec, all)).collect()
+pub(super) fn of<'a>(cache: &Cache, gateway: &'a Gateway) -> Vec<ListenerState<'a>> {
+    let all = &gateway.spec.listeners;
+    all.iter().map(|spec| ListenerState::new(cache, gateway, spec, all)).collect()
 }
 
-fn is_supported(spec: &Value) -> bool {
-    matches!(spec["protocol"].text(), "HTTP" | "HTTPS")
+fn is_supported(spec: &ListenerSpec) -> bool {
+    matches!(&*spec.protocol, "HTTP" | "HTTPS")
 }
 
-impl<'a> Listener<'a> {
-    fn new(world: &World, gateway: &Object, spec: &'a Value, all: &[Value]) -> Self {
-        let clashes = |other: &Value| {
-            is_supported(other)
-                && other["port"] == spec["port"]
-                && other["protocol"] != spec["protocol"]
+impl<'a> ListenerState<'a> {
+    fn new(cache: &Cache, gateway: &Gateway, spec: &'a ListenerSpec, all: &[ListenerSpec]) -> Self {
+        let clashes = |other: &ListenerSpec| {
+            is_supported(other) && other.port == spec.port && other.protocol != spec.protocol
         };
         let refusal = if !is_supported(spec) {
-            Some(Fault(
+            Some(Problem(
                 "UnsupportedProtocol",
                 "use HTTP or HTTPS, or a Service of type LoadBalancer".into(),
             ))
         } else if all.iter().any(clashes) {
-            Some(Fault(CONFLICT, "one port cannot have both HTTP and HTTPS".into()))
+            Some(Problem(CONFLICT, "one port cannot have both HTTP and HTTPS".into()))
         } else {
             None
         };
 
         let mut kinds =
-            if is_supported(spec) { vec![HTTP_ROUTE.name, GRPC_ROUTE.name] } else { Vec::new() };
-        let asked = spec["allowedRoutes"]["kinds"].items();
-        let names =
-            |asked: &Value, kind: &str| asked["group"] == GATEWAY_GROUP && asked["kind"] == kind;
+            if is_supported(spec) { vec![HttpRoute::KIND, GrpcRoute::KIND] } else { Vec::new() };
+        let asked = &spec.allowed_routes.kinds;
+        let names = |asked: &GroupKind, kind: &str| asked.group == GROUP && asked.kind == kind;
         kinds.retain(|kind| asked.is_empty() || asked.iter().any(|asked| names(asked, kind)));
         let unknown = asked.iter().find(|asked| !kinds.iter().any(|kind| names(asked, kind)));
         let bad_kind = unknown.map(|asked| {
-            Fault(
+            Problem(
                 "InvalidRouteKinds",
-                format!("{} is not served; use HTTPRoute or GRPCRoute", asked["kind"]),
+                format!("{:?} is not served; use HTTPRoute or GRPCRoute", asked.kind),
             )
         });
 
-        let hostname = spec["hostname"].as_str().unwrap_or(ANY).to_owned();
-        let tls = (spec["protocol"] == "HTTPS").then(|| certificates(world, gateway, spec));
+        let hostname = spec.hostname.as_deref().unwrap_or(ANY).to_owned();
+        let tls = (spec.protocol == "HTTPS").then(|| certificates(cache, gateway, spec));
         let bad_certificate = tls.clone().and_then(Result::err);
         let certificates =
             tls.map(|found| BTreeMap::from_iter(found.map(|it| (hostname.clone(), it))));
-        let port = spec["port"].port().unwrap_or_default();
-        let http = http::Listener { port, hostname, certificates, rules: Vec::new() };
-        Self { spec, refusal, bad_certificate, bad_kind, kinds, attached_routes: 0, http }
+        let port = port_number(spec.port).unwrap_or_default();
+        let server = VirtualServer { port, hostname, certificates, rules: Vec::new() };
+        Self { spec, refusal, bad_certificate, bad_kind, kinds, attached_routes: 0, server }
     }
 
-    pub(super) fn allows(&self, world: &World, gateway: &Object, route: &Object) -> bool {
-        let namespaces = &self.spec["allowedRoutes"]["namespaces"];
-        let is_selected = |it: &Object| selects(&namespaces["selector"], &it["metadata"]["labels"]);
-        self.kinds.contains(&route.kind.name)
-            && match namespaces["from"].text() {
+    pub(super) fn allows(&self, cache: &Cache, gateway: &Gateway, route: &dyn ObjectExt) -> bool {
+        let namespaces = &self.spec.allowed_routes.namespaces;
+        let is_selected = |it| namespaces.selector.as_ref().is_some_and(|by| selects(by, it));
+        self.kinds.contains(&route.kind())
+            && match &*namespaces.from {
                 "All" => true,
-                "Selector" => world.get(&NAMESPACE, "", &route.namespace).is_some_and(is_selected),
-                _ => route.namespace == gateway.namespace,
+                "Selector" => cache.namespaces.get("", route.namespace()).is_some_and(is_selected),
+                _ => route.namespace() == gateway.namespace(),
             }
     }
 
-    /// The names that are both its own and the route's.
-    pub(super) fn hostnames_for(&self, route: &Object) -> Vec<String> {
-        let own = &*self.http.hostname;
-        let narrower = |theirs: &Value| match theirs.text() {
-            theirs if http::covers(own, theirs) => Some(theirs.into()),
-            theirs => http::covers(theirs, own).then(|| own.into()),
+    /// The names that are both its own and among a route's.
+    pub(super) fn intersect(&self, hostnames: &[String]) -> Vec<String> {
+        let own = &*self.server.hostname;
+        let narrower = |theirs: &String| match http::covers(own, theirs) {
+            true => Some(theirs.clone()),
+            false => http::covers(theirs, own).then(|| own.into()),
         };
-        match route["spec"]["hostnames"].items() {
+        match hostnames {
             [] => vec![own.into()],
             hostnames => hostnames.iter().filter_map(narrower).collect(),
         }
     }
 
     /// `outage` is why the Gateway as a whole is not programmed.
-    pub(super) fn status(&self, gateway: &Object, outage: Option<&Fault>) -> Value {
-        let name = &self.spec["name"];
-        let before = gateway["status"]["listeners"].items().iter().find(|it| it["name"] == *name);
+    pub(super) fn status(&self, gateway: &Gateway, outage: Option<&Problem>) -> ListenerStatus {
+        let before = gateway.status.listeners.iter().find(|it| it.name == self.spec.name);
         let no_kind = self.bad_kind.as_ref().filter(|_| self.kinds.is_empty());
         let cause = self.refusal.as_ref().or(self.bad_certificate.as_ref()).or(no_kind).or(outage);
-        let conditions = Conditions::new(gateway, before.unwrap_or(&Value::Null))
+        let conditions = Conditions::new(gateway, before.map_or(&[], |it| &it.conditions))
             .unless("Accepted", self.refusal.as_ref())
             .unless("ResolvedRefs", self.bad_certificate.as_ref().or(self.bad_kind.as_ref()))
-            .unless("Programmed", cause.map(|cause| Fault("Invalid", cause.1.clone())).as_ref());
+            .unless("Programmed", cause.map(|cause| Problem("Invalid", cause.1.clone())).as_ref());
         let conditions = match &self.refusal {
-            Some(Fault(CONFLICT, message)) => {
+            Some(Problem(CONFLICT, message)) => {
                 conditions.with("Conflicted", true, CONFLICT, message)
             }
             _ => conditions.with("Conflicted", false, "NoConflicts", ""),
         };
-        let kind = |kind| json!({ "group": GATEWAY_GROUP, "kind": kind });
-        json!({
-            "name": name,
-            "supportedKinds": self.kinds.iter().map(kind).collect::<Value>(),
-            "attachedRoutes": self.attached_routes,
-            "conditions": conditions.finish(),
-        })
+        let kind = |kind: &&str| GroupKind { group: GROUP.into(), kind: (*kind).into() };
+        ListenerStatus {
+            name: self.spec.name.clone(),
+            supported_kinds: self.kinds.iter().map(kind).collect(),
+            attached_routes: self.attached_routes,
+            conditions: conditions.finish(),
+        }
     }
 }
 
-fn certificates(world: &World, gateway: &Object, spec: &Value) -> Result<Vec<Certificate>, Fault> {
+fn certificates(
+    cache: &Cache,
+    gateway: &Gateway,
+    spec: &ListenerSpec,
+) -> Result<Vec<Certificate>, Problem> {
     const INVALID: &str = "InvalidCertificateRef";
     let find = |reference| {
-        let (namespace, name) = references::resolve(world, gateway, reference, &SECRET, INVALID)?;
-        Certificate::find(world, namespace, name)
+        let (namespace, name) =
+            references::resolve(cache, gateway, reference, Secret::KIND, INVALID)?;
+        Certificate::find(cache, namespace, name)
     };
-    match spec["tls"]["certificateRefs"].items() {
-        [] => Err(Fault(INVALID, "name a Secret in tls.certificateRefs".into())),
+    match &spec.tls.certificate_refs[..] {
+        [] => Err(Problem(INVALID, "name a Secret in tls.certificateRefs".into())),
         references => references.iter().map(find).collect(),
     }
 }
 
-fn selects(selector: &Value, labels: &Value) -> bool {
-    let mut wanted = selector["matchLabels"].as_object().into_iter().flatten();
-    let holds = |expression: &Value| {
-        let value = &labels[expression["key"].text()];
-        match expression["operator"].text() {
-            "In" => expression["values"].items().contains(value),
-            "NotIn" => !expression["values"].items().contains(value),
-            "Exists" => !value.is_null(),
-            "DoesNotExist" => value.is_null(),
-            _ => false,
-        }
-    };
-    !selector.is_null()
-        && wanted.all(|(key, value)| labels[key] == *value)
-        && selector["matchExpressions"].items().iter().all(holds)
+/// A selector that is not valid selects nothing.
+fn selects(selector: &LabelSelector, namespace: &Namespace) -> bool {
+    let labels = namespace.metadata.labels.clone().unwrap_or_default();
+    Selector::try_from(selector.clone()).is_ok_and(|selector| selector.matches(&labels))
 }

@@ -4,48 +4,74 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
+use crate::cloud::gateway_api::{GrpcMatch, HttpMatch, ValueMatch};
 use crate::cloud::http::{self, Path, Rank};
-use crate::util::json::Json;
+use crate::cloud::object::text;
 
 const PATTERN: &str = "RegularExpression";
 
-pub(super) fn http(matched: &Value) -> Result<(Rank, Value), String> {
-    let value = matched["path"]["value"].text();
-    let (path, mut matcher) = match matched["path"]["type"].text() {
-        "Exact" => (Path::Exact, json!({ "path": value })),
-        PATTERN => (Path::Pattern, json!({ "safe_regex": regex(value)? })),
-        _ => http::prefix(value),
-    };
-    let mut headers = conditions(&matched["headers"], header_name)?;
-    let parameters = conditions(&matched["queryParams"], str::to_owned)?;
-    let method = matched.get("method");
-    let rank = Rank {
-        path,
-        method: method.is_some(),
-        headers: headers.len(),
-        parameters: parameters.len(),
-    };
-    headers.extend(method.map(|it| json!({ "name": ":method", "string_match": { "exact": it } })));
-    matcher["headers"] = headers.into();
-    matcher["query_parameters"] = parameters.into();
-    Ok((rank, matcher))
+/// The default matches every request.
+pub(super) trait Match: Default {
+    const IS_GRPC: bool;
+
+    /// Envoy's match, and how early it is tried.
+    fn translate(&self) -> Result<(Rank, Value), String>;
+    /// What a filter may replace in the path.
+    fn prefix(&self) -> &str;
 }
 
-pub(super) fn grpc(matched: &Value) -> Result<(Rank, Value), String> {
-    let method = &matched["method"];
-    let is_pattern = method["type"] == PATTERN;
-    let part = |field: &str| match method[field].as_str() {
-        None => "[^/]+".into(),
-        Some(pattern) if is_pattern => format!("(?:{pattern})"),
-        Some(name) => regex_syntax::escape(name.trim_start_matches('.')),
-    };
-    let headers = conditions(&matched["headers"], header_name)?;
-    // The longer service wins, and then the rule that names a method.
-    let path = Path::Prefix(method["service"].text().len());
-    let rank =
-        Rank { path, method: !method["method"].is_null(), headers: headers.len(), parameters: 0 };
-    let pattern = regex(&format!("/{}/{}", part("service"), part("method")))?;
-    Ok((rank, json!({ "safe_regex": pattern, "headers": headers })))
+impl Match for HttpMatch {
+    const IS_GRPC: bool = false;
+
+    fn translate(&self) -> Result<(Rank, Value), String> {
+        let value = &self.path.value;
+        let (path, mut matcher) = match &*self.path.r#type {
+            "Exact" => (Path::Exact, json!({ "path": value })),
+            PATTERN => (Path::Pattern, json!({ "safe_regex": regex(value)? })),
+            _ => http::prefix(value),
+        };
+        let mut headers = conditions(&self.headers, header_name)?;
+        let parameters = conditions(&self.query_params, str::to_owned)?;
+        let method = self.method.as_ref();
+        let rank = Rank {
+            path,
+            method: method.is_some(),
+            headers: headers.len(),
+            parameters: parameters.len(),
+        };
+        headers
+            .extend(method.map(|it| json!({ "name": ":method", "string_match": { "exact": it } })));
+        matcher["headers"] = headers.into();
+        matcher["query_parameters"] = parameters.into();
+        Ok((rank, matcher))
+    }
+
+    fn prefix(&self) -> &str {
+        &self.path.value
+    }
+}
+
+impl Match for GrpcMatch {
+    const IS_GRPC: bool = true;
+
+    fn translate(&self) -> Result<(Rank, Value), String> {
+        let (service, method) = (&self.method.service, &self.method.method);
+        let part = |field: &Option<String>| match field {
+            None => "[^/]+".into(),
+            Some(pattern) if self.method.r#type == PATTERN => format!("(?:{pattern})"),
+            Some(name) => regex_syntax::escape(name.trim_start_matches('.')),
+        };
+        let headers = conditions(&self.headers, header_name)?;
+        // The longer service wins, and then the rule that names a method.
+        let path = Path::Prefix(text(service).len());
+        let rank = Rank { path, method: method.is_some(), headers: headers.len(), parameters: 0 };
+        let pattern = regex(&format!("/{}/{}", part(service), part(method)))?;
+        Ok((rank, json!({ "safe_regex": pattern, "headers": headers })))
+    }
+
+    fn prefix(&self) -> &str {
+        ""
+    }
 }
 
 fn header_name(name: &str) -> String {
@@ -53,13 +79,13 @@ fn header_name(name: &str) -> String {
 }
 
 /// Of several for one name, only the first counts.
-fn conditions(list: &Value, canonical: fn(&str) -> String) -> Result<Vec<Value>, String> {
+fn conditions(list: &[ValueMatch], canonical: fn(&str) -> String) -> Result<Vec<Value>, String> {
     let mut seen = BTreeSet::new();
-    let named = list.items().iter().map(|item| (canonical(item["name"].text()), item));
-    let condition = |(name, item): (String, &Value)| {
-        let value = match item["type"] == PATTERN {
-            true => json!({ "safe_regex": regex(item["value"].text())? }),
-            false => json!({ "exact": item["value"] }),
+    let named = list.iter().map(|item| (canonical(&item.name), item));
+    let condition = |(name, item): (String, &ValueMatch)| {
+        let value = match item.r#type == PATTERN {
+            true => json!({ "safe_regex": regex(&item.value)? }),
+            false => json!({ "exact": item.value }),
         };
         Ok(json!({ "name": name, "string_match": value }))
     };

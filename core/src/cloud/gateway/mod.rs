@@ -1,6 +1,7 @@
 //! The Gateway API: classes and Gateways. Each Gateway has a proxy.
 
 mod actions;
+mod conditions;
 mod listeners;
 mod matches;
 mod references;
@@ -9,20 +10,24 @@ mod routes;
 use std::net::IpAddr;
 
 use rekind_plugin_api::message::Protocol;
-use serde_json::{Value, json};
+use serde::de::IgnoredAny;
+use serde_json::json;
 
-use self::listeners::Listener;
+use self::conditions::Conditions;
+use self::listeners::ListenerState;
+use super::cache::Cache;
+use super::changes::{Changes, Problem};
 use super::claims::Owner;
+use super::gateway_api::{Address, Gateway, GatewayClass, GatewayStatus};
 use super::http;
-use super::kinds::{GATEWAY, GATEWAY_CLASS};
-use super::pass::{Conditions, Fault, Pass, Write};
-use super::world::{Object, World};
-use crate::util::json::Json;
+use super::object::{ObjectExt, port_number};
 
 pub(super) const PURPOSE: &str = "gateway";
 /// Both names are cloud-provider-kind's, so that manifests for it work.
 const CLASS: &str = "cloud-provider-kind";
 const CONTROLLER: &str = "kind.sigs.k8s.io/gateway-controller";
+
+const IP_ADDRESS: &str = "IPAddress";
 
 /// As the conformance suite names them, in the order that the API asks for.
 const FEATURES: [&str; 22] = [
@@ -51,115 +56,129 @@ const FEATURES: [&str; 22] = [
 ];
 
 /// A Gateway of one of our classes.
-struct Gateway<'a> {
-    object: &'a Object,
-    listeners: Vec<Listener<'a>>,
+struct GatewayState<'a> {
+    object: &'a Gateway,
+    listeners: Vec<ListenerState<'a>>,
 }
 
-fn purpose(gateway: &Object) -> String {
-    format!("{PURPOSE}/{}/{}", gateway.namespace, gateway.name)
+pub(super) fn has_synced(cache: &Cache) -> bool {
+    cache.nodes.has_synced
+        && cache.namespaces.has_synced
+        && cache.services.has_synced
+        && cache.endpoint_slices.has_synced
+        && cache.secrets.has_synced
+        && cache.gateway_classes.has_synced
+        && cache.gateways.has_synced
+        && cache.http_routes.has_synced
+        && cache.grpc_routes.has_synced
+        && cache.reference_grants.has_synced
 }
 
-pub(super) fn owners(world: &World) -> impl Iterator<Item = Owner<'_>> {
-    let is_ours = |gateway: &&Object| {
-        let class = world.get(&GATEWAY_CLASS, "", gateway["spec"]["gatewayClassName"].text());
-        class.is_some_and(|class| class["spec"]["controllerName"] == CONTROLLER)
+fn purpose(gateway: &Gateway) -> String {
+    format!("{PURPOSE}/{}/{}", gateway.namespace(), gateway.name())
+}
+
+pub(super) fn owners(cache: &Cache) -> impl Iterator<Item = Owner<'_>> {
+    let is_ours = |gateway: &&Gateway| {
+        let class = cache.gateway_classes.get("", &gateway.spec.gateway_class_name);
+        class.is_some_and(|class| class.spec.controller_name == CONTROLLER)
     };
-    world.all(&GATEWAY).filter(is_ours).map(|object| {
-        let ports = object["spec"]["listeners"].items().iter().filter_map(|it| it["port"].port());
-        let ports = ports.map(|port| (port, Protocol::Tcp)).collect();
-        Owner { purpose: purpose(object), object, ports }
+    cache.gateways.iter().filter(is_ours).map(|gateway| {
+        let ports = gateway.spec.listeners.iter().filter_map(|it| port_number(it.port));
+        let addresses = gateway.status.addresses.iter().flatten();
+        Owner {
+            purpose: purpose(gateway),
+            object: gateway,
+            ports: ports.map(|port| (port, Protocol::Tcp)).collect(),
+            addresses: addresses.filter_map(|it| it.value.parse().ok()).collect(),
+        }
     })
 }
 
-pub(super) fn reconcile(world: &World, pass: &mut Pass) {
-    if world.get(&GATEWAY_CLASS, "", CLASS).is_none() {
-        let class =
-            json!({ "metadata": { "name": CLASS }, "spec": { "controllerName": CONTROLLER } });
-        pass.writes.push(Write::Create(&GATEWAY_CLASS, class));
+pub(super) fn reconcile(cache: &Cache, changes: &mut Changes) {
+    if cache.gateway_classes.get("", CLASS).is_none() {
+        changes.create::<GatewayClass>(CLASS, json!({ "spec": { "controllerName": CONTROLLER } }));
     }
-    let ours = world.all(&GATEWAY_CLASS).filter(|it| it["spec"]["controllerName"] == CONTROLLER);
-    let classes: Vec<_> = ours.filter(|class| accept(pass, class)).map(|it| &*it.name).collect();
-    let mut gateways: Vec<_> = (world.all(&GATEWAY))
-        .filter(|gateway| classes.contains(&gateway["spec"]["gatewayClassName"].text()))
-        .map(|object| Gateway { object, listeners: listeners::of(world, object) })
+    let ours = cache.gateway_classes.iter().filter(|it| it.spec.controller_name == CONTROLLER);
+    let classes: Vec<_> = ours.filter(|class| accept(changes, class)).map(|it| it.name()).collect();
+    let mut gateways: Vec<_> = (cache.gateways.iter())
+        .filter(|gateway| classes.contains(&&*gateway.spec.gateway_class_name))
+        .map(|object| GatewayState { object, listeners: listeners::of(cache, object) })
         .collect();
-    routes::attach(world, pass, &mut gateways);
-    gateways.into_iter().for_each(|gateway| gateway.program(pass));
+    routes::attach(cache, changes, &mut gateways);
+    gateways.into_iter().for_each(|gateway| gateway.program(changes));
 }
 
-fn accept(pass: &mut Pass, class: &Object) -> bool {
-    let fault = refuse_parameters(&class["spec"]);
-    let conditions = Conditions::new(class, &class["status"]).unless("Accepted", fault.as_ref());
-    let status = json!({ "conditions": conditions.finish() });
+fn accept(changes: &mut Changes, class: &GatewayClass) -> bool {
+    let problem = refuse_parameters(class.spec.parameters_ref);
+    let before = &class.status.conditions;
+    let conditions = Conditions::new(class, before).unless("Accepted", problem.as_ref()).finish();
     // Before release 1.4 the features have no place, so they are not what is compared.
-    if status["conditions"] != class["status"]["conditions"] {
-        let mut status = status;
-        status["supportedFeatures"] = FEATURES.iter().map(|name| json!({ "name": name })).collect();
-        pass.set_status(class, status);
+    if conditions != *before {
+        let features = Vec::from(FEATURES.map(|name| json!({ "name": name })));
+        let status = json!({ "conditions": conditions, "supportedFeatures": features });
+        changes.patch(class, json!({ "status": status }));
     }
-    fault.is_none()
+    problem.is_none()
 }
 
-fn refuse_parameters(parent: &Value) -> Option<Fault> {
-    let fault = || Fault("InvalidParameters", "rekind takes no parametersRef; remove it".into());
-    parent.get("parametersRef").map(|_| fault())
+fn refuse_parameters(reference: Option<IgnoredAny>) -> Option<Problem> {
+    reference
+        .map(|_| Problem("InvalidParameters", "rekind takes no parametersRef; remove it".into()))
 }
 
-impl Gateway<'_> {
-    fn program(mut self, pass: &mut Pass) {
+impl GatewayState<'_> {
+    fn program(mut self, changes: &mut Changes) {
         let object = self.object;
         let refused = self.listeners.iter().filter(|listener| listener.refusal.is_some());
-        let refused: Vec<_> = refused.map(|listener| listener.spec["name"].text()).collect();
+        let refused: Vec<_> = refused.map(|listener| &*listener.spec.name).collect();
         let invalid =
-            Fault("ListenersNotValid", format!("see the listeners {}", refused.join(", ")));
-        let accepted = match refuse_parameters(&object["spec"]["infrastructure"]) {
-            Some(fault) => Err(fault),
+            Problem("ListenersNotValid", format!("see the listeners {}", refused.join(", ")));
+        let accepted = match refuse_parameters(object.spec.infrastructure.parameters_ref) {
+            Some(problem) => Err(problem),
             None if refused.len() == self.listeners.len() => Err(invalid.clone()),
             None => self.requested_addresses(),
         };
 
         let programmed = match &accepted {
-            Err(_) => Err(Fault("Invalid", "the Gateway is not accepted".into())),
+            Err(_) => Err(Problem("Invalid", "the Gateway is not accepted".into())),
             Ok(addresses) => {
                 let served = self.listeners.iter_mut().filter(|it| it.refusal.is_none());
-                let served: Vec<_> = served.map(|it| std::mem::take(&mut it.http)).collect();
+                let served: Vec<_> = served.map(|it| std::mem::take(&mut it.server)).collect();
                 let mut proxy = http::proxy(purpose(object), &served);
                 proxy.addresses.clone_from(addresses);
                 let reason = if addresses.is_empty() { "NoResources" } else { "AddressNotUsable" };
-                let Some(outcome) = pass.want(proxy, &[object]) else { return };
-                outcome.map_err(|message| Fault(reason, message))
+                let Some(outcome) = changes.ensure_proxy(proxy, &[object]) else { return };
+                outcome.map_err(|message| Problem(reason, message))
             }
         };
 
-        let conditions = Conditions::new(object, &object["status"]);
+        let conditions = Conditions::new(object, &object.status.conditions);
         let conditions = match &accepted {
             Ok(_) if !refused.is_empty() => {
                 conditions.with("Accepted", true, invalid.0, &invalid.1)
             }
             accepted => conditions.unless("Accepted", accepted.as_ref().err()),
         };
-        let fault = programmed.as_ref().err();
-        let listeners: Value = self.listeners.iter().map(|it| it.status(object, fault)).collect();
-        let addresses = programmed.iter().copied().flatten();
-        let addresses: Vec<_> =
-            addresses.map(|ip| json!({ "type": "IPAddress", "value": ip })).collect();
-        let status = json!({
-            "addresses": Some(addresses).filter(|addresses| !addresses.is_empty()),
-            "conditions": conditions.unless("Programmed", fault).finish(),
-            "listeners": listeners,
-        });
-        pass.set_status(object, status);
+        let problem = programmed.as_ref().err();
+        let address = |ip: &IpAddr| Address { r#type: IP_ADDRESS.into(), value: ip.to_string() };
+        let addresses: Vec<_> = programmed.iter().copied().flatten().map(address).collect();
+        let status = GatewayStatus {
+            addresses: Some(addresses).filter(|addresses| !addresses.is_empty()),
+            conditions: conditions.unless("Programmed", problem).finish(),
+            listeners: self.listeners.iter().map(|it| it.status(object, problem)).collect(),
+        };
+        if status != object.status {
+            changes.patch(object, json!({ "status": status }));
+        }
     }
 
-    fn requested_addresses(&self) -> Result<Vec<IpAddr>, Fault> {
+    fn requested_addresses(&self) -> Result<Vec<IpAddr>, Problem> {
         let unsupported =
-            || Fault("UnsupportedAddress", "only an IPAddress can be asked for".into());
-        let requests = self.object["spec"]["addresses"].items().iter();
-        let given =
-            requests.filter(|it| it["type"] != "IPAddress" || !it["value"].text().is_empty());
-        let parse =
-            |it: &Value| it["value"].text().parse().ok().filter(|_| it["type"] == "IPAddress");
+            || Problem("UnsupportedAddress", "only an IPAddress can be asked for".into());
+        let requests = self.object.spec.addresses.iter();
+        let given = requests.filter(|it| it.r#type != IP_ADDRESS || !it.value.is_empty());
+        let parse = |it: &Address| it.value.parse().ok().filter(|_| it.r#type == IP_ADDRESS);
         given.map(|request| parse(request).ok_or_else(unsupported)).collect()
     }
 }

@@ -2,135 +2,144 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::{Value, json};
+use k8s_openapi::Resource;
+use serde_json::json;
 
 use super::actions::Action;
-use super::{CONTROLLER, Gateway, matches};
+use super::conditions::Conditions;
+use super::matches::Match;
+use super::{CONTROLLER, GatewayState};
+use crate::cloud::cache::Cache;
+use crate::cloud::changes::{Changes, Problem};
+use crate::cloud::gateway_api::{GROUP, Gateway, ParentRef, ParentStatus, RouteSpec, RouteStatus};
 use crate::cloud::http::Rule;
-use crate::cloud::kinds::{GATEWAY, GATEWAY_GROUP, GRPC_ROUTE, HTTP_ROUTE};
-use crate::cloud::pass::{Conditions, Fault, Pass};
-use crate::cloud::world::{Object, World};
-use crate::util::json::Json;
+use crate::cloud::object::{ObjectExt, text};
 
-/// A route's rules in Envoy's terms.
-#[derive(Default)]
-struct Translation {
+/// An HTTPRoute or a GRPCRoute, with its rules in Envoy's terms.
+struct Route<'a> {
+    object: &'a dyn ObjectExt,
+    parent_refs: &'a [ParentRef],
+    hostnames: &'a [String],
+    status: &'a RouteStatus,
     rules: Vec<Rule>,
     /// Why the first rule that was dropped was.
     dropped: Option<String>,
-    unresolved: Option<Fault>,
+    unresolved: Option<Problem>,
 }
 
 /// Gives each listener its rules.
-pub(super) fn attach(world: &World, pass: &mut Pass, gateways: &mut [Gateway]) {
-    let mut routes: Vec<_> = world.all(&HTTP_ROUTE).chain(world.all(&GRPC_ROUTE)).collect();
-    routes.sort_by_key(|route| route.seniority());
+pub(super) fn attach(cache: &Cache, changes: &mut Changes, gateways: &mut [GatewayState]) {
+    let http = cache.http_routes.iter().map(|it| translate(cache, it, &it.spec, &it.status));
+    let grpc = cache.grpc_routes.iter().map(|it| translate(cache, it, &it.spec, &it.status));
+    let mut routes: Vec<_> = http.chain(grpc).collect();
+    routes.sort_by_key(|route| route.object.precedence());
     for route in routes {
-        let before = route["status"]["parents"].items();
+        let before = route.status.parents.iter().cloned();
         let (ours, others): (Vec<_>, Vec<_>) =
-            before.iter().cloned().partition(|parent| parent["controllerName"] == CONTROLLER);
+            before.partition(|it| it.controller_name == CONTROLLER);
         let (mut parents, mut joined) = (Vec::new(), BTreeSet::new());
-        let translation = translate(world, route);
-        for reference in route["spec"]["parentRefs"].items() {
-            let Some(index) = gateways.iter().position(|it| names(route, reference, it.object))
+        for reference in route.parent_refs {
+            let Some(index) = gateways.iter().position(|it| names(&route, reference, it.object))
             else {
                 continue;
             };
             let is_new = |listener| joined.insert((index, listener));
-            let refusal = join(world, route, reference, &mut gateways[index], &translation, is_new);
-            let old = ours.iter().find(|parent| parent["parentRef"] == *reference);
-            let mut conditions = Conditions::new(route, old.unwrap_or(&Value::Null))
-                .unless("Accepted", refusal.as_ref())
-                .unless("ResolvedRefs", translation.unresolved.as_ref());
-            if let (None, Some(cause)) = (refusal, &translation.dropped) {
+            let refusal = join(cache, &route, reference, &mut gateways[index], is_new);
+            let old = ours.iter().find(|parent| parent.parent_ref == *reference);
+            let mut conditions =
+                Conditions::new(route.object, old.map_or(&[], |it| &it.conditions))
+                    .unless("Accepted", refusal.as_ref())
+                    .unless("ResolvedRefs", route.unresolved.as_ref());
+            if let (None, Some(cause)) = (refusal, &route.dropped) {
                 conditions = conditions.with("PartiallyInvalid", true, "UnsupportedValue", cause);
             }
-            parents.push(json!({
-                "parentRef": reference,
-                "controllerName": CONTROLLER,
-                "conditions": conditions.finish(),
-            }));
+            parents.push(ParentStatus {
+                parent_ref: reference.clone(),
+                controller_name: CONTROLLER.into(),
+                conditions: conditions.finish(),
+                ..ParentStatus::default()
+            });
         }
         if parents != ours {
-            pass.set_status(route, json!({ "parents": ([others, parents].concat()) }));
+            let parents = [others, parents].concat();
+            changes.patch(route.object, json!({ "status": { "parents": parents } }));
         }
     }
 }
 
-fn names(route: &Object, reference: &Value, gateway: &Object) -> bool {
-    reference["group"] == GATEWAY_GROUP
-        && reference["kind"] == GATEWAY.name
-        && reference["name"] == *gateway.name
-        && reference["namespace"].as_str().unwrap_or(&route.namespace) == gateway.namespace
+fn names(route: &Route, reference: &ParentRef, gateway: &Gateway) -> bool {
+    text(&reference.group) == GROUP
+        && text(&reference.kind) == Gateway::KIND
+        && reference.name == gateway.name()
+        && reference.namespace.as_deref().unwrap_or(route.object.namespace()) == gateway.namespace()
 }
 
 /// Returns why no listener took it. `is_new` says whether a listener does not have it yet.
 fn join(
-    world: &World,
-    route: &Object,
-    reference: &Value,
-    gateway: &mut Gateway,
-    translation: &Translation,
+    cache: &Cache,
+    route: &Route,
+    reference: &ParentRef,
+    gateway: &mut GatewayState,
     mut is_new: impl FnMut(usize) -> bool,
-) -> Option<Fault> {
-    let refuse = |reason, message: &str| Some(Fault(reason, message.into()));
-    let agrees =
-        |field: &str, value: &Value| reference.get(field).is_none_or(|given| given == value);
+) -> Option<Problem> {
+    let refuse = |reason, message: &str| Some(Problem(reason, message.into()));
     let mut listeners: Vec<_> = gateway.listeners.iter_mut().enumerate().collect();
     listeners.retain(|(_, it)| {
-        agrees("sectionName", &it.spec["name"]) && agrees("port", &it.spec["port"])
+        reference.section_name.as_ref().is_none_or(|name| *name == it.spec.name)
+            && reference.port.is_none_or(|port| port == it.spec.port)
     });
     if listeners.is_empty() {
         return refuse("NoMatchingParent", "no listener has that sectionName and port");
     }
-    listeners.retain(|(_, listener)| listener.allows(world, gateway.object, route));
+    listeners.retain(|(_, listener)| listener.allows(cache, gateway.object, route.object));
     if listeners.is_empty() {
         return refuse(
             "NotAllowedByListeners",
             "no listener's allowedRoutes has this kind and namespace",
         );
     }
-    listeners.retain(|(_, listener)| !listener.hostnames_for(route).is_empty());
+    listeners.retain(|(_, listener)| !listener.intersect(route.hostnames).is_empty());
     if listeners.is_empty() {
         return refuse("NoMatchingListenerHostname", "no listener has any of these host names");
     }
-    if let (Some(cause), []) = (&translation.dropped, &translation.rules[..]) {
+    if let (Some(cause), []) = (&route.dropped, &route.rules[..]) {
         return refuse("UnsupportedValue", cause);
     }
     for (_, listener) in listeners.into_iter().filter(|(index, _)| is_new(*index)) {
         listener.attached_routes += 1;
-        for host in listener.hostnames_for(route) {
-            let rules = translation.rules.iter().map(|rule| (host.clone(), rule.clone()));
-            listener.http.rules.extend(rules);
+        for host in listener.intersect(route.hostnames) {
+            let rules = route.rules.iter().map(|rule| (host.clone(), rule.clone()));
+            listener.server.rules.extend(rules);
         }
     }
     None
 }
 
-fn translate(world: &World, route: &Object) -> Translation {
-    let mut translation = Translation::default();
-    for (index, rule) in route["spec"]["rules"].items().iter().enumerate() {
-        let action = Action::new(world, route, rule);
-        translation.unresolved = translation.unresolved.or_else(|| action.unresolved());
-        let translate = |matched: &Value| {
-            let (rank, matcher) = match *route.kind == GRPC_ROUTE {
-                true => matches::grpc(matched)?,
-                false => matches::http(matched)?,
-            };
-            let mut route = action.route(matched["path"]["value"].text())?;
+fn translate<'a, M: Match>(
+    cache: &Cache,
+    object: &'a dyn ObjectExt,
+    spec: &'a RouteSpec<M>,
+    status: &'a RouteStatus,
+) -> Route<'a> {
+    let (mut rules, mut dropped, mut unresolved) = (Vec::new(), None, None);
+    let everything = [M::default()];
+    for (index, rule) in spec.rules.iter().enumerate() {
+        let action = Action::new(cache, object, rule);
+        unresolved = unresolved.or_else(|| action.unresolved());
+        let translate = |matched: &M| {
+            let (rank, matcher) = matched.translate()?;
+            let mut route = action.route(matched.prefix())?;
             route["match"] = matcher;
             Ok(Rule { rank, route, upstreams: action.upstreams() })
         };
-        let matched = match rule["matches"].items() {
-            [] => &[Value::Null],
-            matched => matched,
-        };
-        match matched.iter().map(translate).collect::<Result<Vec<_>, String>>() {
-            Ok(rules) => translation.rules.extend(rules),
+        let matches = if rule.matches.is_empty() { &everything[..] } else { &rule.matches };
+        match matches.iter().map(translate).collect::<Result<Vec<_>, String>>() {
+            Ok(translated) => rules.extend(translated),
             Err(cause) => {
-                translation.dropped.get_or_insert(format!("Dropped Rule {index}: {cause}"));
+                dropped.get_or_insert(format!("Dropped Rule {index}: {cause}"));
             }
         }
     }
-    translation
+    let RouteSpec { parent_refs, hostnames, .. } = spec;
+    Route { object, parent_refs, hostnames, status, rules, dropped, unresolved }
 }

@@ -12,146 +12,147 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::Options;
 use super::claims::Claims;
 use crate::Result;
-use crate::envoy::{Holding, Proxies, Proxy};
+use crate::envoy::{Allocation, Proxies, Proxy};
 use crate::host::dirs;
 use crate::util::error::Context;
 
 /// How often failures are tried again, and containers that have stopped or gone are looked for.
-const AUDIT: Duration = Duration::from_secs(10);
+const RESYNC: Duration = Duration::from_secs(10);
 
 /// By purpose.
-pub(super) type Members = BTreeMap<String, Member>;
-type Outcome = Result<Holding>;
+pub(super) type ProxyStates = BTreeMap<String, ProxyState>;
+type Outcome = Result<Allocation>;
 
 #[derive(Default)]
-pub(super) struct Member {
+pub(super) struct ProxyState {
     /// What its last task was given. `None` is its removal.
-    given: Option<Proxy>,
+    desired: Option<Proxy>,
     /// `None` until that task has ended, or once its result is in doubt.
     outcome: Option<Outcome>,
     busy: bool,
 }
 
-impl Member {
+impl ProxyState {
     pub(super) fn outcome_of(&self, proxy: &Proxy) -> Option<&Outcome> {
-        self.outcome.as_ref().filter(|_| self.given.as_ref() == Some(proxy))
+        self.outcome.as_ref().filter(|_| self.desired.as_ref() == Some(proxy))
     }
 
     #[cfg(test)]
     pub(super) fn settled(proxy: Proxy, outcome: Outcome) -> Self {
-        Self { given: Some(proxy), outcome: Some(outcome), busy: false }
+        Self { desired: Some(proxy), outcome: Some(outcome), busy: false }
     }
 }
 
-pub(super) struct Fleet {
+pub(super) struct ProxySet {
     proxies: Arc<Proxies>,
     kind: &'static str,
     logs_directory: Option<PathBuf>,
-    members: Members,
+    states: ProxyStates,
     tasks: JoinSet<(String, Outcome)>,
-    next_audit: Instant,
+    next_resync: Instant,
 }
 
-impl Fleet {
+impl ProxySet {
     /// Starts with the containers that an earlier run has left.
     pub(super) async fn adopt(
         proxies: &Arc<Proxies>,
         kind: &'static str,
         options: &Options,
     ) -> Self {
-        let mut fleet = Self {
+        let mut set = Self {
             proxies: proxies.clone(),
             kind,
             logs_directory: options.logs_directory.clone(),
-            members: Members::new(),
+            states: ProxyStates::new(),
             tasks: JoinSet::new(),
-            next_audit: Instant::now(),
+            next_resync: Instant::now(),
         };
-        while !fleet.audit().await {
-            sleep(AUDIT).await;
+        while !set.resync().await {
+            sleep(RESYNC).await;
         }
-        fleet
+        set
     }
 
-    pub(super) fn members(&self) -> &Members {
-        &self.members
+    pub(super) fn states(&self) -> &ProxyStates {
+        &self.states
     }
 
-    /// Sets about making the fleet be `wanted`.
-    pub(super) fn steer(
+    /// Starts the tasks that make the proxies be those that are `wanted`.
+    pub(super) fn reconcile(
         &mut self,
         mut wanted: BTreeMap<String, Proxy>,
         claims: impl FnOnce() -> Claims,
     ) {
         let claims = LazyCell::new(claims);
         for purpose in wanted.keys() {
-            self.members.entry(purpose.clone()).or_default();
+            self.states.entry(purpose.clone()).or_default();
         }
-        for (purpose, member) in self.members.iter_mut().filter(|(_, member)| !member.busy) {
-            let given = wanted.remove(purpose);
-            if member.given == given && member.outcome.is_some() {
+        for (purpose, state) in self.states.iter_mut().filter(|(_, state)| !state.busy) {
+            let desired = wanted.remove(purpose);
+            if state.desired == desired && state.outcome.is_some() {
                 continue;
             }
-            *member = Member { given: given.clone(), outcome: None, busy: true };
+            *state = ProxyState { desired: desired.clone(), outcome: None, busy: true };
             let (proxies, purpose) = (self.proxies.clone(), purpose.clone());
-            let (given, logs) = (given.map(|it| claims.inform(it)), self.logs_directory.clone());
+            let (desired, logs) =
+                (desired.map(|it| claims.apply_to(it)), self.logs_directory.clone());
             self.tasks.spawn(async move {
-                let outcome = match given {
-                    Some(proxy) => establish(&proxies, &proxy).await,
-                    None => retire(&proxies, &purpose, logs.as_deref())
+                let outcome = match desired {
+                    Some(proxy) => ensure(&proxies, &proxy).await,
+                    None => remove(&proxies, &purpose, logs.as_deref())
                         .await
-                        .map(|()| Holding::default()),
+                        .map(|()| Allocation::default()),
                 };
                 (purpose, outcome)
             });
         }
     }
 
-    /// Waits until a task has ended, or an audit has been made.
-    pub(super) async fn stirred(&mut self) {
+    /// Waits until a task has ended, or a resync has been made.
+    pub(super) async fn changed(&mut self) {
         tokio::select! {
             Some(Ok((purpose, outcome))) = self.tasks.join_next() => self.record(purpose, outcome),
-            () = sleep_until(self.next_audit) => drop(self.audit().await),
+            () = sleep_until(self.next_resync) => drop(self.resync().await),
         }
     }
 
     fn record(&mut self, purpose: String, outcome: Outcome) {
-        let Some(member) = self.members.get_mut(&purpose) else { return };
-        match (&member.given, &outcome) {
-            (None, Ok(_)) => return drop(self.members.remove(&purpose)),
+        let Some(state) = self.states.get_mut(&purpose) else { return };
+        match (&state.desired, &outcome) {
+            (None, Ok(_)) => return drop(self.states.remove(&purpose)),
             (None, Err(error)) => self.proxies.cluster.engine().reporter().fault(error),
             _ => {}
         }
-        (member.outcome, member.busy) = (Some(outcome), false);
+        (state.outcome, state.busy) = (Some(outcome), false);
     }
 
     /// Says whether the engine answered.
-    async fn audit(&mut self) -> bool {
+    async fn resync(&mut self) -> bool {
         let engine = self.proxies.cluster.engine();
         let listed = self.proxies.cluster.helpers().await;
-        self.next_audit = Instant::now() + AUDIT;
+        self.next_resync = Instant::now() + RESYNC;
         let Ok(mut found) = listed.inspect_err(|error| engine.reporter().fault(error)) else {
             return false;
         };
         found.retain(|helper| helper.kind() == self.kind);
         for helper in &found {
-            self.members.entry(helper.purpose().into()).or_default();
+            self.states.entry(helper.purpose().into()).or_default();
         }
-        for (purpose, member) in &mut self.members {
+        for (purpose, state) in &mut self.states {
             let runs = found.iter().any(|it| it.purpose() == purpose && it.is_running());
-            member.outcome.take_if(|outcome| outcome.is_err() || !runs);
+            state.outcome.take_if(|outcome| outcome.is_err() || !runs);
         }
         true
     }
 }
 
-async fn establish(proxies: &Proxies, proxy: &Proxy) -> Outcome {
+async fn ensure(proxies: &Proxies, proxy: &Proxy) -> Outcome {
     let addresses = proxies.apply(proxy).await?;
     let details = proxies.cluster.engine().inspect(&proxies.container_name(&proxy.purpose)).await?;
-    Ok(Holding { addresses, ports: details.ports })
+    Ok(Allocation { addresses, ports: details.ports })
 }
 
-async fn retire(proxies: &Proxies, purpose: &str, logs: Option<&Path>) -> Result<()> {
+async fn remove(proxies: &Proxies, purpose: &str, logs: Option<&Path>) -> Result<()> {
     let (engine, name) = (proxies.cluster.engine(), proxies.container_name(purpose));
     if let Some(directory) = logs
         && let Ok(log) = engine.log(&name).await
