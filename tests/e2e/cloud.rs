@@ -28,9 +28,11 @@ fn a_service_and_an_ingress(engine: &str) {
     balance(&cluster, "lb", "one", json!({}));
     answers(&cluster, &url(&cluster, "lb", 80), "one");
     an_ingress_serves_https(&cluster);
+    let find_provider = "pgrep -f \"[r]un cloud-provider.*$KIND_CLUSTER_NAME\"";
+    cluster.shell().run(find_provider);
     cluster.shell().run("rekind delete cluster");
     nothing_is_left(&cluster);
-    cluster.shell().eventually("! pgrep -f \"[r]un cloud-provider.*$KIND_CLUSTER_NAME\"");
+    cluster.shell().eventually(format!("! {find_provider}"));
 }
 
 /// Needs the backend `one`.
@@ -45,8 +47,8 @@ fn an_ingress_serves_https(cluster: &Cluster) {
         ],
     });
     apply(cluster, "networking.k8s.io/v1", "Ingress", "shop", spec);
-    answers(cluster, &https(&url(cluster, "", 443), "shop.test", &certificate), "one");
-    let plain = url(cluster, "", 80);
+    answers(cluster, &https(&url(cluster, "shop", 443), "shop.test", &certificate), "one");
+    let plain = url(cluster, "shop", 80);
     answers(cluster, &format!("-H 'Host: a.wild.test' {plain}"), "one");
     for request in [
         format!("-H 'Host: a.b.wild.test' {plain}"),
@@ -55,6 +57,9 @@ fn an_ingress_serves_https(cluster: &Cluster) {
         assert_eq!(cluster.shell().run(format!("curl -s -w '%{{http_code}}' {request}")), "404");
     }
     cluster.kubectl("wait ingress/shop --for jsonpath={.status.loadBalancer.ingress[0].ip}");
+    let table = cluster.shell().run("rekind get services | tr -s ' '");
+    let row = format!("Ingress default shop 80/tcp {plain} shop.test,*.wild.test");
+    assert!(table.lines().any(|line| line == row), "{table}");
 }
 
 /// `name` may start with a namespace and a slash.
@@ -86,13 +91,14 @@ pub(crate) fn balance(cluster: &Cluster, name: &str, app: &str, mut spec: Value)
     apply(cluster, "v1", "Service", name, spec);
 }
 
-/// What `get services` says. Ingresses have no name there.
+/// What `get services` says. An empty name stands for any Ingress.
 #[track_caller]
 pub(crate) fn url(cluster: &Cluster, name: &str, port: u16) -> String {
     retry(LIMIT, || {
         let all = listed(cluster.shell(), "services");
-        let found =
-            all.iter().find(|it| it["name"].as_str().unwrap_or("") == name && it["port"] == port);
+        let is_meant =
+            |it: &Value| it["name"] == name || name.is_empty() && it["kind"] == "Ingress";
+        let found = all.iter().find(|it| is_meant(it) && it["port"] == port);
         let log = || cluster.shell().run("cat ~/.local/state/rekind/*.log || true");
         found.map(|it| it["url"].as_str().unwrap().to_owned()).ok_or_else(log)
     })

@@ -42,18 +42,34 @@ fn routes_grants_tls_and_a_controller_that_is_killed() {
 
     grpc_reaches_a_real_server(&cluster, &plain);
     an_ingress_serves_https(&cluster);
+    an_ingress_of_an_unknown_class_is_told_so(&cluster);
     no_request_is_lost(&cluster, &plain);
     flags_have_their_effects(&cluster);
+}
+
+fn an_ingress_of_an_unknown_class_is_told_so(cluster: &Cluster) {
+    let (shell, warning) = (cluster.shell(), r#"there is no IngressClass "nginx""#);
+    cluster.kubectl("create ingress lost --class nginx --default-backend one:80");
+    shell.eventually(format!("kubectl events --for ingress/lost | grep '{warning}'"));
+    shell.output("rekind get services").success().says(warning).says("ingressClassName");
+    cluster.apply(
+        "{apiVersion: networking.k8s.io/v1, kind: IngressClass, metadata: {name: nginx},
+          spec: {controller: k8s.io/ingress-nginx}}",
+    );
+    let listing = shell.output("rekind get services").success();
+    assert!(!listing.stderr.contains("default/lost"), "{listing}");
 }
 
 /// Needs that no cloud provider runs.
 fn flags_have_their_effects(cluster: &Cluster) {
     let (shell, logs) = (cluster.shell(), cluster.scratch().path());
+    balance(cluster, "open", "one", json!({"ports": [{"port": 9321, "targetPort": 80}]}));
+    let pending = shell.output("rekind get services -o json | jq -e '.[0].url'").success();
+    pending.says("no cloud provider is running to serve Service default/open");
     shell.run(format!(
         "rekind run cloud-provider --name gateways --listen-address 192.0.2.1 --enable-lb-port-mapping \
            --enable-default-ingress=false --enable-log-dumping --logs-dir {logs} &>/dev/null &"
     ));
-    balance(cluster, "open", "one", json!({"ports": [{"port": 9321, "targetPort": 80}]}));
     assert_eq!(url(cluster, "open", 9321), "http://192.0.2.1:9321");
     answers(cluster, "http://192.0.2.1:9321", "one");
     shell.eventually("kubectl get ingressclass -o jsonpath={..annotations} | grep false");
@@ -65,7 +81,9 @@ fn flags_have_their_effects(cluster: &Cluster) {
 
     // kind knows nothing of the proxies, so their controller removes them.
     shell.run("kind delete cluster");
-    shell.eventually("test -z \"$(podman ps -aq --filter label=dev.rekind.serves=gateways)\"");
+    shell.eventually(
+        "left=$(podman ps -aq --filter label=dev.rekind.serves=gateways); test -z \"$left\"",
+    );
 }
 
 /// Every node has etcd's image, and etcd has gRPC's health service.
@@ -100,7 +118,7 @@ fn no_request_is_lost(cluster: &Cluster, url: &str) {
         proxies() {{ podman ps -q --filter label=dev.rekind.serves=gateways | sort; }}
         trap 'touch done' EXIT
         until [[ -e done ]]; do curl -sS --rate 100/s '{url}/?[1-20]' 2>&1 || true; done >answers &
-        before=$(proxies)
+        before=$(proxies); test -n "$before"
         for _ in 1 2 3; do lead headless; reaches two; lead one; reaches one; done
         kill -KILL $(cat ~/.local/state/rekind/gateways.cloud-provider.pid)
         lead two; sleep 1

@@ -25,17 +25,24 @@ fn every_setting_of_a_service() {
     let foreign =
         "get service foreign -o jsonpath={.metadata.finalizers}{.status.loadBalancer.ingress}";
     assert_eq!(cluster.kubectl(foreign), "");
-    twenty_fit_in_50_megabytes(&cluster);
+    let peak = peak_memory_with_twenty(&cluster);
+    watches_survive_a_restart_of_the_api_server(&cluster);
 
     let before = url(&cluster, "first", 80);
+    let proxies = || cluster.shell().run("podman ps -q --filter label=dev.rekind.serves=balanced");
+    assert_ne!(proxies(), "");
     cluster.shell().run("rekind stop cluster");
-    assert_eq!(cluster.shell().run("podman ps -q --filter label=dev.rekind.serves"), "");
+    assert_eq!(proxies(), "");
+    let stopped = cluster.shell().output("rekind get services -o json").success();
+    assert_eq!(stopped.stdout, "[]\n");
+    stopped.says("rekind start cluster --name balanced");
     cluster.shell().run("rekind start cluster");
     answers(&cluster, &before, "one");
     balance(&cluster, "later", "two", json!({}));
     answers(&cluster, &url(&cluster, "later", 80), "two");
     cluster.shell().run("rekind delete cluster");
     nothing_is_left(&cluster);
+    assert!(peak < 48_800, "{peak} KiB is more than 50 MB");
 }
 
 /// The Service's address of the given index, once it has one.
@@ -66,8 +73,12 @@ fn one_port_twice_and_both_families(cluster: &Cluster) {
         );
     }
     assert!(address(cluster, "second", 0).contains(':'));
-    let beyond_loopback = "ss -Hltunp | grep rootlessport | grep -v ' 127.0.0.1:' || true";
-    assert_eq!(cluster.shell().run(beyond_loopback), "");
+    for name in ["first", "second"] {
+        let published = url(cluster, name, 80);
+        let port = published.rsplit_once(':').unwrap().1;
+        let bound = cluster.shell().run(format!("ss -Hltn sport = :{port} | awk '{{ print $4 }}'"));
+        assert_eq!(bound, format!("127.0.0.1:{port}"));
+    }
 }
 
 fn traffic_policy_and_affinity(cluster: &Cluster) {
@@ -157,7 +168,19 @@ fn addresses_ports_and_finalizers(cluster: &Cluster) {
     assert!(!shell.run("rekind get services").contains("asking"));
 }
 
-fn twenty_fit_in_50_megabytes(cluster: &Cluster) {
+fn watches_survive_a_restart_of_the_api_server(cluster: &Cluster) {
+    let shell = cluster.shell();
+    let crictl = "podman exec balanced-control-plane crictl";
+    let find = format!("{crictl} ps --quiet --name kube-apiserver | grep .");
+    let old = shell.run(&find);
+    shell.run(format!("{crictl} stop --timeout 0 {old}"));
+    shell.eventually(format!("{find} | grep -v {old}; kubectl get --raw /readyz"));
+    balance(cluster, "resumed", "one", json!({}));
+    answers(cluster, &url(cluster, "resumed", 80), "one");
+}
+
+/// The cloud provider's, in KiB.
+fn peak_memory_with_twenty(cluster: &Cluster) -> u32 {
     let shell = cluster.shell();
     shell.run("for n in {1..15}; do kubectl expose pod one --name many$n --port 80 --type LoadBalancer; done");
     shell.eventually(
@@ -166,6 +189,6 @@ fn twenty_fit_in_50_megabytes(cluster: &Cluster) {
     );
     let peak: u32 =
         shell.run(format!("awk '/VmHWM/ {{ print $2 }}' /proc/{PID}/status")).parse().unwrap();
-    assert!(peak < 48_800, "{peak} KiB");
     cluster.kubectl("delete service many{1..15}");
+    peak
 }
