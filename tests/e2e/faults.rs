@@ -4,6 +4,7 @@ mod data;
 mod exposure;
 mod host_files;
 mod host_settings;
+mod interruptions;
 mod loading;
 mod outcomes;
 mod ownership;

@@ -6,6 +6,7 @@
 #![cfg(test)]
 
 mod build;
+mod chaos;
 mod checks;
 mod cloud;
 mod differential;

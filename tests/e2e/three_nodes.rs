@@ -29,7 +29,10 @@ fn scenario(engine: &str) {
     let nodes = "nodes: [{role: control-plane}, {role: worker}, {role: worker}]";
     let created = shell.command(create).stdin(format!("{HEADER}{nodes}")).output().success();
     assert_eq!(created.stderr.matches("WARNING").count(), 1, "{created}");
-    created.says("limits are not enforced").says("Delegate=").says("Ready after");
+    created
+        .says("limits are not enforced, and their memory use is reported as 0")
+        .says("Delegate=")
+        .says("Ready after");
     all_ready(&cluster, 3);
 
     pods_talk(&cluster, "worker", "worker2");

@@ -1,35 +1,19 @@
 //! What each of a cluster's containers should be.
 
-use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use ipnet::IpNet;
-use rekind_plugin_api::message::{
-    Attachment, ContainerSpec, EngineInfo, Image, Port, Protocol, Volume,
-};
+use rekind_plugin_api::message::{Attachment, ContainerSpec, Image, Port, Protocol, Volume};
 
-use super::{Forecast, http_proxy, load_balancer, mounts};
+use super::{Forecast, Host, http_proxy, load_balancer, mounts};
 use crate::model::paths::components;
 use crate::model::{
     API_PORT, Config, HostPort, IpFamily, NodeConfig, PortMapping, Role, addresses, labels,
 };
 use crate::plan::boot::awaiting_delivery;
-use crate::{Error, Reporter, Result};
+use crate::{Reporter, Result};
 
 const STOCK_ENTRYPOINT: &str = "/usr/local/bin/entrypoint";
 const SNAPSHOTTER_VARIABLE: &str = "KIND_EXPERIMENTAL_CONTAINERD_SNAPSHOTTER";
-
-/// What is known before any container exists.
-pub(crate) struct Host<'a> {
-    pub engine: &'a EngineInfo,
-    pub network: &'a str,
-    pub subnets: &'a [IpNet],
-    /// By the config's name for each: the engine's name, and the image.
-    pub images: &'a BTreeMap<String, (String, Image)>,
-    /// Reads the user's environment.
-    pub variable: &'a (dyn Fn(&str) -> Option<String> + Sync),
-    pub creation: &'a str,
-}
 
 pub(crate) fn load_balancer_image(config: &Config) -> Option<&str> {
     let image = config.settings.load_balancer_image.as_deref().unwrap_or(crate::plan::envoy::IMAGE);
@@ -42,16 +26,16 @@ pub(crate) fn load_balancer_image(config: &Config) -> Option<&str> {
 /// `host_port` turns a container's mapping into the port to ask the engine for.
 pub(crate) fn specs(
     config: &Config,
-    site: &Host,
+    host: &Host,
     places: Vec<Attachment>,
     mut host_port: impl FnMut(&str, &PortMapping) -> Result<u16>,
     reporter: &Reporter,
 ) -> Result<Vec<ContainerSpec>> {
-    let common = common(config, site, reporter);
+    let common = common(config, host, reporter);
     let mut parts = Vec::new();
     for node in &config.nodes {
         let (mut spec, forecast) =
-            (node_spec(node, site, common.clone())?, Forecast::of(config, node));
+            (node_spec(node, host, common.clone())?, Forecast::of(config, node));
         mounts::put_aside(&mut spec, config, &forecast);
         if forecast.name != node.name {
             spec.labels.insert(labels::NODE_NAME.into(), forecast.name);
@@ -59,7 +43,7 @@ pub(crate) fn specs(
         parts.push((spec, node_ports(config, node)));
     }
     if let Some((name, image)) = config.load_balancer_name().zip(load_balancer_image(config)) {
-        let mut spec = ContainerSpec { name, image: site.image(image)?.0.clone(), ..common };
+        let mut spec = ContainerSpec { name, image: host.image(image)?.0.clone(), ..common };
         spec.command = load_balancer::command();
         spec.labels.insert(labels::ROLE.into(), labels::LOAD_BALANCER.into());
         parts.push((spec, vec![api_mapping(config)]));
@@ -88,17 +72,11 @@ pub(crate) fn specs(
     Ok(specs)
 }
 
-impl Host<'_> {
-    fn image(&self, name: &str) -> Result<&(String, Image)> {
-        self.images.get(name).ok_or_else(|| Error::new(format!("image {name:?} was not ensured")))
-    }
-}
-
-fn common(config: &Config, site: &Host, reporter: &Reporter) -> ContainerSpec {
+fn common(config: &Config, host: &Host, reporter: &Reporter) -> ContainerSpec {
     let mut spec = ContainerSpec { restart: true, ..ContainerSpec::default() };
     spec.labels.insert(labels::CLUSTER.into(), config.name.clone());
     spec.labels.insert(labels::FORMAT.into(), labels::CURRENT_FORMAT.into());
-    spec.labels.insert(labels::CREATION.into(), site.creation.into());
+    spec.labels.insert(labels::CREATION.into(), host.creation.into());
     let settings = &config.settings;
     let notes = [
         (labels::CLOUD_PROVIDER, settings.cloud_provider.then(|| "true".into())),
@@ -106,7 +84,7 @@ fn common(config: &Config, site: &Host, reporter: &Reporter) -> ContainerSpec {
         (labels::LOAD_BALANCER_IMAGE, settings.load_balancer_image.clone()),
     ];
     spec.labels.extend(notes.into_iter().filter_map(|(key, value)| Some((key.into(), value?))));
-    spec.env = http_proxy::variables(config, site, reporter);
+    spec.env = http_proxy::variables(config, host, reporter);
     if let Some(domains) = &config.networking.dns_search {
         spec.env.insert("KIND_DNS_SEARCH".into(), domains.join(" "));
     }
@@ -120,8 +98,8 @@ fn common(config: &Config, site: &Host, reporter: &Reporter) -> ContainerSpec {
     spec
 }
 
-fn node_spec(node: &NodeConfig, site: &Host, common: ContainerSpec) -> Result<ContainerSpec> {
-    let (image_name, image) = site.image(&node.image)?;
+fn node_spec(node: &NodeConfig, host: &Host, common: ContainerSpec) -> Result<ContainerSpec> {
+    let (image_name, image) = host.image(&node.image)?;
     let targets: Vec<_> = node.mounts.iter().map(|mount| components(&mount.target)).collect();
     // An engine refuses two mounts at one place, so the user's takes the place of ours.
     let is_free = |ours: &str| !targets.contains(&components(ours));
@@ -152,7 +130,7 @@ fn node_spec(node: &NodeConfig, site: &Host, common: ContainerSpec) -> Result<Co
     spec.labels.insert(labels::ROLE.into(), role.into());
     spec.labels.insert(labels::IMAGE_ID.into(), image.id.clone());
     spec.env.extend(
-        (site.variable)(SNAPSHOTTER_VARIABLE).map(|value| (SNAPSHOTTER_VARIABLE.into(), value)),
+        (host.variable)(SNAPSHOTTER_VARIABLE).map(|value| (SNAPSHOTTER_VARIABLE.into(), value)),
     );
     Ok(spec)
 }

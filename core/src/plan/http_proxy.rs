@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use rekind_plugin_api::message::{EngineInfo, Proxies};
 
-use super::containers::Host;
+use super::Host;
 use crate::Reporter;
 use crate::model::Config;
 use crate::plan::registry;
@@ -14,20 +14,20 @@ use crate::plan::registry;
 /// The proxy variables of a cluster's containers, in both cases. None, if the user has no proxy.
 pub(crate) fn variables(
     config: &Config,
-    site: &Host,
+    host: &Host,
     reporter: &Reporter,
 ) -> BTreeMap<String, String> {
-    let Proxies { http, https, bypass } = settings(site.engine, site.variable);
+    let Proxies { http, https, bypass } = settings(host.engine, host.variable);
     if http.is_none() && https.is_none() && bypass.is_none() {
         return BTreeMap::new();
     }
 
     let reachable =
-        |name, url: String| off_loopback(name, url, site.engine.host_name.as_deref(), reporter);
+        |name, url: String| off_loopback(name, url, host.engine.host_name.as_deref(), reporter);
     let values = [
         ("HTTP_PROXY", http.map(|url| reachable("HTTP_PROXY", url))),
         ("HTTPS_PROXY", https.map(|url| reachable("HTTPS_PROXY", url))),
-        ("NO_PROXY", Some(bypass_list(config, site, bypass))),
+        ("NO_PROXY", Some(bypass_list(config, host, bypass))),
     ];
     let set = values.into_iter().filter_map(|(name, value)| Some((name, value?)));
     set.flat_map(|(name, value)| [(name.to_lowercase(), value.clone()), (name.into(), value)])
@@ -51,9 +51,9 @@ pub(crate) fn is_on_loopback(url: &str) -> bool {
     host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }
 
-fn bypass_list(config: &Config, site: &Host, from_user: Option<String>) -> String {
+fn bypass_list(config: &Config, host: &Host, from_user: Option<String>) -> String {
     let networking = &config.networking;
-    let mut entries: Vec<_> = site.subnets.iter().map(ToString::to_string).collect();
+    let mut entries: Vec<_> = host.subnets.iter().map(ToString::to_string).collect();
     entries.extend(from_user);
     entries.extend(
         networking.service_subnets.iter().chain(&networking.pod_subnets).map(ToString::to_string),
@@ -63,7 +63,7 @@ fn bypass_list(config: &Config, site: &Host, from_user: Option<String>) -> Strin
     let first = Some(config.endpoint_name()).filter(|_| config.load_balancer_name().is_none());
     entries.extend(first.filter(|name| !entries.contains(name)));
     entries.push(config.eventual_load_balancer());
-    entries.extend(registry::mirrors(config, site.network).into_iter().map(|(_, name)| name));
+    entries.extend(registry::mirrors(config, host.network).into_iter().map(|(_, name)| name));
     entries.extend([".svc", ".svc.cluster", ".svc.cluster.local"].map(Into::into));
     entries.join(",")
 }

@@ -8,6 +8,7 @@ pub(crate) mod containerd;
 pub(crate) mod containers;
 pub(crate) mod envoy;
 mod forecast;
+mod host;
 pub(crate) mod http_proxy;
 pub(crate) mod kubeadm;
 pub(crate) mod load_balancer;
@@ -22,6 +23,7 @@ mod single_control_plane;
 mod tuning;
 
 pub(crate) use self::forecast::Forecast;
+pub(crate) use self::host::Host;
 pub(crate) use self::node::{BringUpEnv, NodePlan, api_redirection, pki_directory};
 pub(crate) use self::registration::{NO_LOAD_BALANCERS, is_control_plane_taint, kubernetes_name};
 pub(crate) use self::single_control_plane::SingleControlPlaneFlags;

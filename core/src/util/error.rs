@@ -180,14 +180,18 @@ impl From<std::io::Error> for Error {
 }
 
 /// Does `work`, but drops it if `interrupted` completes first.
-pub(crate) async fn unless_interrupted<T>(
+pub(crate) fn unless_interrupted<T>(
     interrupted: impl Future<Output = ()>,
     work: impl Future<Output = Result<T>>,
-) -> Result<T> {
-    tokio::select! {
-        biased;
-        () = interrupted => Err(Error::interrupted()),
-        outcome = work => outcome,
+) -> impl Future<Output = Result<T>> {
+    // An `async fn` would hold `work` twice, and a whole operation is too large for the stack.
+    let work = Box::pin(work);
+    async {
+        tokio::select! {
+            biased;
+            () = interrupted => Err(Error::interrupted()),
+            outcome = work => outcome,
+        }
     }
 }
 

@@ -124,22 +124,26 @@ impl Reporter {
     }
 
     /// Reports `work` as `step`. If it is dropped half-way, the step has failed.
-    pub(crate) async fn step<T>(
+    pub(crate) fn step<T>(
         &self,
         step: Step,
         work: impl Future<Output = Result<T>>,
-    ) -> Result<T> {
+    ) -> impl Future<Output = Result<T>> {
         struct Ending<'a>(&'a Reporter, Event);
         impl Drop for Ending<'_> {
             fn drop(&mut self) {
                 self.0.send(self.1.clone());
             }
         }
-        self.send(Event::Started(step));
-        let mut ending = Ending(self, Event::Failed);
-        let value = work.await?;
-        ending.1 = Event::Succeeded;
-        Ok(value)
+        // An `async fn` would hold `work` twice, and steps nest.
+        let work = Box::pin(work);
+        async move {
+            self.send(Event::Started(step));
+            let mut ending = Ending(self, Event::Failed);
+            let value = work.await?;
+            ending.1 = Event::Succeeded;
+            Ok(value)
+        }
     }
 
     /// A receiver for a provider's events, which passes them on.

@@ -55,7 +55,8 @@ pub(super) async fn start(
         access::published_api(engine, endpoint).await
     };
     let assembled = assemble(engine, config, &plan, &api, &made, booted, first_node);
-    let assembled = booted.patiently(unless_failing(&shells, doing, Some(&api), assembled));
+    let assembled =
+        booted.patiently(unless_failing(&shells, doing, Some(&api), Box::pin(assembled)));
     let (published, found_data) = tokio::try_join!(published, assembled)?;
 
     let boots = plan.nodes().map(NodePlan::boot).collect();

@@ -53,7 +53,7 @@ pub(crate) async fn add_node(
     let join = async {
         let doing = |_: &str| "failed to join node with kubeadm";
         let boot = booted
-            .patiently(watch::unless_failing(&[shell], doing, Some(&api.client), join))
+            .patiently(watch::unless_failing(&[shell], doing, Some(&api.client), Box::pin(join)))
             .await?;
         if !whole.has_workers() {
             nodes::untaint_control_planes(&api.client).await?;

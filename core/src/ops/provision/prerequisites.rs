@@ -58,8 +58,8 @@ impl Prerequisites {
     }
 
     /// `creation` is the value of the label that marks the containers.
-    pub(crate) fn host<'a>(&'a self, creation: &'a str) -> containers::Host<'a> {
-        containers::Host {
+    pub(crate) fn host<'a>(&'a self, creation: &'a str) -> crate::plan::Host<'a> {
+        crate::plan::Host {
             engine: &self.info,
             network: &self.network_name,
             subnets: &self.subnets,

@@ -65,7 +65,7 @@ impl Repairs {
     ) -> Result<T> {
         let provision = Provision::new(self.cluster.engine(), self.cluster.name())?;
         provision.begin(&mut self.journal, self.cluster.label(labels::NETWORK).unwrap_or_default());
-        let outcome = work(&provision).await;
+        let outcome = Box::pin(work(&provision)).await;
         self.journal.end();
         outcome
     }
@@ -115,7 +115,7 @@ impl Repairs {
                 }
             }
             if failures.is_empty() {
-                let outcomes = self.act(&observed, &due).await;
+                let outcomes = Box::pin(self.act(&observed, &due)).await;
                 failures.extend(
                     due.iter().zip(outcomes).filter_map(|(it, outcome)| Some((it, outcome.err()?))),
                 );

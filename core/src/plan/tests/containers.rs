@@ -3,7 +3,7 @@ use rekind_plugin_api::message::{ContainerSpec, EngineInfo, Image};
 use super::{THREE_CONTROL_PLANES, config};
 use crate::Reporter;
 use crate::model::{HostPort, PortMapping, addresses, labels};
-use crate::plan::containers::{self, Host};
+use crate::plan::{Host, containers};
 
 /// What the containers are planned for. Ports that rekind chooses are 7.
 #[derive(Default)]
@@ -23,7 +23,7 @@ impl Given {
             self.environment.iter().find(|(key, _)| *key == name).map(|(_, value)| (*value).into())
         };
         let subnets = &["10.89.0.0/24".parse().unwrap()];
-        let site = Host {
+        let host = Host {
             engine: &self.engine,
             network: "kind",
             subnets,
@@ -36,7 +36,7 @@ impl Given {
             HostPort::Fixed(port) => Ok(port),
             _ => Ok(7),
         };
-        containers::specs(&config, &site, places, choose, &Reporter::default()).unwrap()
+        containers::specs(&config, &host, places, choose, &Reporter::default()).unwrap()
     }
 }
 
