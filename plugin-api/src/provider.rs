@@ -90,7 +90,7 @@ methods! {
 
     /// Makes a bridge network unless it exists, and describes it.
     "network.ensure" => fn ensure_network(NetworkSpec) -> Network;
-    /// Puts a container, running or stopped, on a network, unless it is on it.
+    /// Puts a container, running or stopped, on a network, unless it is on it with those addresses.
     /// Needs [`capability::CONNECT`].
     "network.connect" => fn connect_network(Connect) -> Empty;
     /// Removes a network that no container uses.

@@ -96,9 +96,7 @@ pub(crate) fn balance(cluster: &Cluster, name: &str, app: &str, mut spec: Value)
 pub(crate) fn url(cluster: &Cluster, name: &str, port: u16) -> String {
     retry(LIMIT, || {
         let all = listed(cluster.shell(), "services");
-        let is_meant =
-            |it: &Value| it["name"] == name || name.is_empty() && it["kind"] == "Ingress";
-        let found = all.iter().find(|it| is_meant(it) && it["port"] == port);
+        let found = all.iter().find(|it| it["name"] == name && it["port"] == port);
         let log = || cluster.shell().run("cat ~/.local/state/rekind/*.log || true");
         found.map(|it| it["url"].as_str().unwrap().to_owned()).ok_or_else(log)
     })

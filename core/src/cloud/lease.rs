@@ -37,7 +37,7 @@ impl Lease {
     pub(super) fn take(cluster: &str) -> Result<Self> {
         let path = path(cluster).ok_or_else(|| {
             Error::new("the cloud provider needs a home directory and a plain cluster name")
-                .with_hint("set HOME or XDG_STATE_HOME")
+                .with_hint("set HOME")
         })?;
         let what = || format!("cannot write {}", path.display());
         dirs::private_directory(path.parent().unwrap_or(&path)).context(what())?;

@@ -20,7 +20,9 @@ use crate::util::json::Json;
 
 /// One certificate serves every party.
 static IDENTITY: LazyLock<rcgen::CertifiedKey<rcgen::KeyPair>> = LazyLock::new(|| {
-    rcgen::generate_simple_self_signed(["kubernetes".into(), "localhost".into()]).unwrap()
+    let signing_key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ED25519).unwrap();
+    let names = rcgen::CertificateParams::new(["kubernetes".into(), "localhost".into()]).unwrap();
+    rcgen::CertifiedKey { cert: names.self_signed(&signing_key).unwrap(), signing_key }
 });
 
 pub(super) fn pem(is_key: bool) -> String {

@@ -37,7 +37,7 @@ impl Bases {
     fn find() -> Option<Self> {
         let [config, cache, data, state, runtime] =
             [".config", ".cache", ".local/share", ".local/state", ""]
-                .map(|it| base("", it).unwrap());
+                .map(|it| test_home().join(it));
         Some(Self { config, cache, data, state, runtime })
     }
 }
@@ -49,8 +49,8 @@ thread_local! {
 }
 
 #[cfg(test)]
-pub(crate) fn base(_: &str, below_home: &str) -> Option<PathBuf> {
-    Some(HOME.with(|home| home.path().join(below_home)))
+pub(crate) fn test_home() -> PathBuf {
+    HOME.with(|home| home.path().into())
 }
 
 /// Where systemd finds the user's units.

@@ -51,9 +51,7 @@ pub struct SnapshotSummary {
 
 pub(crate) fn root() -> Result<PathBuf> {
     let directory = dirs::data_directory().map(|data| data.join("snapshots"));
-    directory.ok_or_else(|| {
-        Error::new("there is no home directory").with_hint("set HOME or XDG_DATA_HOME")
-    })
+    directory.ok_or_else(|| Error::new("there is no home directory").with_hint("set HOME"))
 }
 
 fn is_name(name: &str) -> bool {

@@ -159,7 +159,7 @@ pub(crate) fn addresses_in(hosts: &str, name: &str) -> Vec<IpAddr> {
 }
 
 fn lines(text: &str) -> BTreeSet<&str> {
-    text.lines().collect()
+    text.lines().filter(|line| !line.is_empty()).collect()
 }
 
 fn destinations(routes: &str) -> impl Iterator<Item = IpNet> {

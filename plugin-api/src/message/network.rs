@@ -54,6 +54,15 @@ messages! {
     }
 }
 
+impl Attachment {
+    /// Whether it is on the network of `wanted`, with every address that that names.
+    pub fn satisfies(&self, wanted: &Self) -> bool {
+        self.network == wanted.network
+            && wanted.ipv4.is_none_or(|it| self.ipv4 == Some(it))
+            && wanted.ipv6.is_none_or(|it| self.ipv6 == Some(it))
+    }
+}
+
 keywords! {
     /// A transport protocol.
     pub enum Protocol {

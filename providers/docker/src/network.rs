@@ -66,8 +66,16 @@ impl Daemon {
         let name = checked(&attachment.network)?;
         // For a stopped container, Docker would take any name.
         self.api.inspect_network(name, None).await.map_err(translate)?;
-        if self.inspect_container(&container).await?.networks.iter().any(|it| it.network == name) {
-            return Ok(());
+        let places = self.inspect_container(&container).await?.networks;
+        match places.iter().find(|it| it.network == name) {
+            Some(place) if place.satisfies(&attachment) => return Ok(()),
+            // No address can be changed in place.
+            Some(_) => {
+                let leave =
+                    models::NetworkDisconnectRequest { container: container.clone(), force: None };
+                self.api.disconnect_network(name, leave).await.map_err(translate)?;
+            }
+            None => {}
         }
         let request =
             NetworkConnectRequest { container, endpoint_config: Some(endpoint(&attachment)) };

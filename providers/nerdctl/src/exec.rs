@@ -1,7 +1,6 @@
 //! Runs a command in a container.
 
 use std::future::pending;
-use std::time::Duration;
 
 use rekind_plugin_api::message::{Exec, Exit};
 use rekind_plugin_api::process::Process;
@@ -98,7 +97,7 @@ impl Drop for Running {
         // Both fail harmlessly: it has just ended, or is killed at once for want of a thread.
         let _ = kill(nix::unistd::Pid::from_raw(process.id().cast_signed()), Signal::SIGTERM);
         let _ = std::thread::Builder::new().spawn(move || {
-            std::thread::sleep(Duration::from_secs(1));
+            std::thread::sleep(std::time::Duration::from_secs(1));
             drop(process);
         });
     }

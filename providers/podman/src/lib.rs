@@ -154,8 +154,10 @@ impl Provider for Podman {
         network::ensure(api, &spec, host::Uplink::at(api.location), &call.events).await
     }
 
-    async fn connect_network(&self, connect: Connect, _: Call) -> Result<Empty> {
-        network::connect(self.api().await?, &connect).await.map(done)
+    async fn connect_network(&self, connect: Connect, call: Call) -> Result<Empty> {
+        let places =
+            self.inspect_container(connect.container.as_str().into(), call).await?.networks;
+        network::connect(self.api().await?, &connect, &places).await.map(done)
     }
 
     async fn remove_network(&self, network: Named, _: Call) -> Result<Empty> {

@@ -279,7 +279,7 @@ impl Drop for Game {
     #[allow(clippy::print_stdout, reason = "these are the commands of the move that has failed")]
     fn drop(&mut self) {
         if std::thread::panicking() {
-            println!("{}: {}", self.cluster.name(), self.take_log());
+            println!("{}: {}", self.cluster.name(), self.log.join("; "));
         }
     }
 }

@@ -56,6 +56,12 @@ fn a_stop_that_is_interrupted_and_a_node_that_is_paused_or_disconnected_are_star
     shell.output("rekind doctor --name halted").failure();
     shell.output("rekind start cluster --wait 2m").success().says("is disconnected");
     assert_eq!(fetch_in_pod(&cluster, "web.default"), PAGE);
+
+    shell.run(
+        "$ENGINE network disconnect kind halted-worker; $ENGINE network connect kind halted-worker",
+    );
+    shell.output("rekind start cluster --wait 2m").success().says("without its address");
+    assert_eq!(fetch_in_pod(&cluster, "web.default"), PAGE);
 }
 
 #[test]

@@ -16,7 +16,7 @@ fn proxies_come_back_as_they_were_after_a_restore_and_after_their_loss() {
     // All want port 80, and the controllers would serve them in the opposite order.
     let to_one = json!({"service": {"name": "one", "port": {"number": 80}}});
     apply(&cluster, "networking.k8s.io/v1", "Ingress", "shop", json!({"defaultBackend": to_one}));
-    let ingress = url(&cluster, "", 80);
+    let ingress = url(&cluster, "shop", 80);
     gateway(&cluster, json!([{"name": "web", "port": 80, "protocol": "HTTP"}]));
     url(&cluster, "edge", 80);
     balance(&cluster, "lb", "one", json!({}));

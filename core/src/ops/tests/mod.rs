@@ -11,8 +11,9 @@ use crate::config::{self, Overrides};
 use crate::engine::Engine;
 use crate::engine::plugin::Providers;
 use crate::fake::{self, Fake, Fault, Run, World};
+use crate::host::Snapshot;
+use crate::host::dirs::test_home as home;
 use crate::host::kubeconfig::Kubeconfigs;
-use crate::host::{Snapshot, dirs};
 use crate::model::NodeRole;
 use crate::util::error::unless_interrupted;
 use crate::{Error, Reporter, Result, ops};
@@ -37,10 +38,6 @@ enum Command {
     CreateSnapshot,
     Load,
     ExportLogs,
-}
-
-fn home() -> std::path::PathBuf {
-    dirs::base("", "").unwrap()
 }
 
 async fn cluster(engine: &Engine) -> Result<Cluster> {

@@ -9,7 +9,7 @@ use rekind_plugin_api::message::Location;
 use rekind_plugin_api::{Error, ErrorKind, Result, process};
 use serde::Deserialize;
 
-use super::{PING_LIMIT, REPLY_LIMIT, greet, podman, within};
+use super::{REPLY_LIMIT, greet, podman, within};
 use crate::environment::Environment;
 use crate::json;
 
@@ -75,7 +75,7 @@ impl Endpoint {
         #[cfg(unix)]
         if let Some(address) = users_socket(environment)
             && !(environment.configures_podman() && podman(environment).is_ok())
-            && within(PING_LIMIT, greet(&address)).await.is_ok()
+            && within(super::PING_LIMIT, greet(&address)).await.is_ok()
         {
             return Ok(Self::Direct(address));
         }

@@ -172,15 +172,29 @@ async fn inspect(api: &Api, name: &str) -> Result<Inspected> {
     api.http.compat(Method::GET, format!("networks/{}", escape(name))).read().await
 }
 
-pub(crate) async fn connect(api: &Api, connect: &Connect) -> Result<()> {
-    // podman-api sends each address as a list of bytes, which Podman cannot read.
-    let mut body = json!(options(&connect.attachment));
-    body["container"] = json!(connect.container);
-    let path = format!("networks/{}/connect", escape(&connect.attachment.network));
-    match api.http.libpod(Method::POST, path).json(&body).send().await {
-        Err(error) if !error.message.ends_with("network is already connected") => Err(error),
-        _ => Ok(()),
+/// `places` are those that the container has.
+pub(crate) async fn connect(api: &Api, connect: &Connect, places: &[Attachment]) -> Result<()> {
+    let Connect { container, attachment, .. } = connect;
+    let network = escape(&attachment.network);
+    match places.iter().find(|it| it.network == attachment.network) {
+        Some(place) if place.satisfies(attachment) => return Ok(()),
+        // No address can be changed in place.
+        Some(_) => {
+            let leave =
+                podman_api::opts::NetworkDisconnectOpts::builder().container(container).build();
+            Api::call(api.client.networks().get(&*network).disconnect_container(&leave)).await?;
+        }
+        None => {}
     }
+    // podman-api sends each address as a list of bytes, which Podman cannot read.
+    let mut body = json!(options(attachment));
+    body["container"] = json!(container);
+    api.http
+        .libpod(Method::POST, format!("networks/{network}/connect"))
+        .json(&body)
+        .send()
+        .await
+        .map(drop)
 }
 
 /// How a container asks for its addresses.
