@@ -167,17 +167,24 @@ fn merge_records(cluster: &Cluster, nodes: &[ObservedNode]) -> Result<Config> {
     })
 }
 
+/// Without the node's address its servers never answer, and that is not waited for.
+fn connected_control_planes(observed: &Observed) -> impl Iterator<Item = (&str, &NodeStatus)> {
+    let control_planes = observed.control_planes();
+    control_planes.filter(|(_, it)| it.api_server().is_none_or(|api| it.has_address(api.ip())))
+}
+
 async fn etcd_members(observed: &Observed) -> Option<Vec<EtcdMember>> {
     let has_etcd = |(_, status): &(&str, &NodeStatus)| status.process_id("etcd").is_some();
-    let (node, status) =
-        observed.control_planes().find(has_etcd).filter(|_| observed.wants_load_balancer())?;
+    let (node, status) = connected_control_planes(observed)
+        .find(has_etcd)
+        .filter(|_| observed.wants_load_balancer())?;
     let client = EtcdClient::of(observed.cluster.engine(), node, status).await.ok()??;
     client.members().await.inspect_err(|error| tracing::debug!("{error}")).ok()
 }
 
 async fn api_objects(observed: &Observed) -> Result<ObservedApi> {
-    let serving =
-        observed.control_planes().filter(|(_, it)| it.process_id("kube-apiserver").is_some());
+    let serving = connected_control_planes(observed)
+        .filter(|(_, it)| it.process_id("kube-apiserver").is_some());
     let attempts = Vec::from_iter(serving.map(|(node, status)| {
         let attempt = async move {
             let client = ApiClient::of(observed.cluster.engine(), node, status)?;

@@ -103,8 +103,11 @@ impl Fake {
     async fn call<T>(&self, what: String, work: impl Future<Output = T>) -> Option<T> {
         let number = {
             let mut calls = self.0.calls.lock().unwrap();
-            calls.push(what);
-            calls.len() - 1
+            let number = calls.len();
+            // What comes after a kill was never asked for.
+            let is_dead = matches!(self.0.fault, Some(Fault::Kill(at)) if number > at);
+            calls.extend((!is_dead).then_some(what));
+            number
         };
         match self.0.fault {
             Some(Fault::Fail(at)) if number == at => None,
@@ -114,8 +117,18 @@ impl Fake {
             }
             Some(Fault::Kill(at)) if number >= at => {
                 if number == at {
-                    // Some calls wait for others, which will not come.
-                    let _ = tokio::time::timeout(Duration::from_millis(200), work).await;
+                    // Some calls wait for others, which will not come. Nor may a timer, since the
+                    // clock stands still while a thread waits for a pipe.
+                    let moment = async {
+                        for _ in 0..100 {
+                            tokio::task::yield_now().await;
+                        }
+                    };
+                    tokio::select! {
+                        biased;
+                        _ = work => {}
+                        () = moment => {}
+                    }
                     self.0.signal.notify_one();
                 }
                 std::future::pending().await

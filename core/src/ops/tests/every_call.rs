@@ -1,5 +1,6 @@
 //! Every operation, with a failure and with a kill at each of its calls in turn.
 
+use std::collections::BTreeSet;
 use std::fs;
 
 use super::Command::{self, *};
@@ -25,16 +26,24 @@ impl Drop for Blame<'_> {
     }
 }
 
-/// Runs `command` on `before` once for each fault, and has `check` look at what came of it.
+fn is_question(call: &str) -> bool {
+    ["list ", "inspect ", "GET ", " -c status ", " -c relay ", " cat ", " -ch "]
+        .iter()
+        .any(|it| call.contains(it))
+}
+
+/// Runs `command` on `before` once for each fault, and has `check` look at what came of it. Where a
+/// user has two ways on, `check` is told to take each in turn.
 fn at_every_call(
     before: &World,
     command: Command,
-    check: impl Fn(&mut World, Fault, Option<Result<()>>),
+    check: impl Fn(&mut World, bool, Option<Result<()>>),
 ) {
     let clean = command.with(&mut before.clone(), None);
     clean.outcome.unwrap().unwrap();
     // To the other commands an interruption is the same as a kill.
     let is_interruptible = matches!(command, Create(_) | Restore | CreateNode(_));
+    let mut checked = BTreeSet::new();
     for call in 0..clean.calls.len() {
         for fault in [Fault::Fail(call), Fault::Kill(call)]
             .into_iter()
@@ -48,7 +57,14 @@ fn at_every_call(
             let mut world = before.clone();
             let Run { outcome, calls, .. } = command.with(&mut world, Some(fault));
             let _blame = Blame(fault, &calls);
-            check(&mut world, fault, outcome);
+            // A run that has changed what an earlier one did has left the same behind.
+            let changes = Vec::from_iter(calls.iter().filter(|it| !is_question(it)).cloned());
+            let failed_call =
+                calls.get(call).filter(|it| matches!(fault, Fault::Fail(_)) && !is_question(it));
+            if checked.insert((changes, failed_call.cloned(), outcome.as_ref().map(Result::is_ok)))
+            {
+                check(&mut world, checked.len() % 2 == 0, outcome);
+            }
         }
     }
 }
@@ -71,13 +87,13 @@ fn nothing_is_left(world: &World) {
 
 /// A command that fails cleans up. After a kill, `delete` does, and so does the command itself.
 fn makes_a_whole_cluster_or_none(command: Command) {
-    at_every_call(&World::default(), command, |world, fault, outcome| match (outcome, fault) {
+    at_every_call(&World::default(), command, |world, deletes, outcome| match (outcome, deletes) {
         (Some(Ok(())), _) => {
             Start.on(world).unwrap();
             world.assert_healthy();
         }
         (Some(Err(_)), _) => nothing_is_left(world),
-        (None, Fault::Kill(call)) if call % 2 == 0 => {
+        (None, true) => {
             Delete.on(world).unwrap();
             nothing_is_left(world);
         }
@@ -138,8 +154,7 @@ fn start_cluster_without_a_control_plane_and_the_load_balancer() {
 
 /// The node is there or it is not, whichever of the two commands comes next.
 fn adds_a_whole_node_or_none(role: NodeRole) {
-    at_every_call(&made("workers: 0"), CreateNode(role), |world, fault, outcome| {
-        let is_repeated = matches!(fault, Fault::Kill(call) if call % 2 == 0);
+    at_every_call(&made("workers: 0"), CreateNode(role), |world, is_repeated, outcome| {
         if is_repeated { CreateNode(role) } else { Start }.on(world).unwrap();
         let added = healthy(world).split(' ').count() - 1 - usize::from(is_repeated);
         assert!(added == 1 || added == 0 && !matches!(outcome, Some(Ok(()))), "{added} are added");
