@@ -35,7 +35,7 @@ pub(crate) enum Get {
         #[arg(short = 'A', long)]
         all_clusters: bool,
     },
-    /// List the host ports that lead to a cluster's nodes
+    /// List the host ports that forward to a cluster's nodes
     Ports(OfCluster),
     /// List providers, and whether their engines answer
     Providers(OutputFlag),

@@ -6,7 +6,7 @@ use crate::args::{AutostartFlag, NameFlag, WaitFlag};
 
 #[derive(Subcommand)]
 pub(crate) enum Start {
-    /// Start a cluster that was stopped, or is down after a reboot, and wait for its API
+    /// Start a cluster that is stopped or damaged, repair it, and wait for its API
     Cluster {
         #[command(flatten)]
         name: NameFlag,

@@ -45,7 +45,12 @@ impl Bases {
 #[cfg(test)]
 thread_local! {
     /// Each test has a thread, and so a home, of its own.
-    static HOME: tempfile::TempDir = tempfile::tempdir().unwrap();
+    static HOME: tempfile::TempDir = new_home();
+}
+
+#[cfg(test)]
+fn new_home() -> tempfile::TempDir {
+    tempfile::tempdir().unwrap()
 }
 
 #[cfg(test)]

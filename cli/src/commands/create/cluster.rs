@@ -23,7 +23,7 @@ pub(crate) struct CreateCluster {
     #[arg(long, value_name = "PORT", num_args = 0..=1, default_missing_value = "true")]
     registry: Option<String>,
 
-    /// Pull from this registry, such as docker.io, through a cache that outlives clusters; can be repeated
+    /// Pull from this registry, such as docker.io, through a cache that is kept when clusters are deleted; can be repeated
     #[arg(long = "registry-cache", value_name = "HOST", value_delimiter = ',')]
     registry_caches: Vec<String>,
 

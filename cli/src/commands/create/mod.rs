@@ -19,7 +19,7 @@ pub(crate) enum Create {
         /// [ADDRESS:]HOST[-LAST][:NODE[-LAST]][/udp], such as 8080:30080; on loopback by default
         #[arg(value_name = "MAPPING", required = true)]
         mappings: Vec<String>,
-        /// The node that they lead to [default: the first control plane]
+        /// The node to forward to [default: the first control plane]
         #[arg(long)]
         node: Option<String>,
         #[command(flatten)]

@@ -112,7 +112,7 @@ fn report(config: &Config, surveys: &[Survey], machine: &Machine, reporter: &Rep
                 "{NO_DELEGATION}: the nodes' cgroups lack {}",
                 survey.missing_controllers.join(", ")
             ),
-            format!("{}; then delete this cluster and make it anew", delegation_remedy(machine)),
+            format!("{}; then recreate this cluster", delegation_remedy(machine)),
         );
     }
 }

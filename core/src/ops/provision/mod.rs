@@ -86,7 +86,8 @@ impl<'a> Provision<'a> {
             self.engine.reporter(),
         );
         let at_once = if self.engine.can(capability::PARALLEL_START) { specs.len() } else { 1 };
-        let (slots, locks) = (Semaphore::new(at_once), vec![Arc::new(address_lock); specs.len()]);
+        let slots = Semaphore::new(at_once);
+        let locks = std::iter::repeat_n(Arc::new(address_lock), specs.len());
         let launches = specs.iter().zip(locks).map(|(spec, lock)| {
             let launch = async {
                 let slot = slots.acquire().await;

@@ -35,7 +35,7 @@ pub(super) async fn replace(provision: &Provision<'_>, observed: &Observed) -> R
     let name = observed.cluster.name();
     let hint = format!("if kubectl is refused, run `rekind export kubeconfig --name {name}`");
     observed.cluster.reporter().warn(
-        "the API's load balancer is made anew, on its old port if that is known and free",
+        "the API's load balancer is recreated, on its old port if that is known and free",
         hint,
     );
     Ok(())

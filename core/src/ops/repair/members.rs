@@ -73,9 +73,9 @@ pub(super) async fn recreate(
         return Err(provision
             .explain(error.with_hint(hint), false)
             .await
-            .context(format!("cannot make {name} anew")));
+            .context(format!("cannot recreate {name}")));
     }
-    let message = format!("{name} is made anew, without the images that were loaded into it");
+    let message = format!("{name} is recreated, without the images that were loaded into it");
     observed.cluster.reporter().warn(message, "if its pods need them, run `rekind load` again");
     Ok(())
 }
