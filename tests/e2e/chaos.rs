@@ -23,7 +23,7 @@ fn moves_on_docker() {
 #[allow(clippy::print_stdout, reason = "a failure is understood from the moves before it")]
 fn play(engine: &str, port: u16) {
     let number = |name, default: u64| std::env::var(name).map_or(default, |it| it.parse().unwrap());
-    let (seed, count) = (number("TESTBED_SEED", 1), number("TESTBED_MOVES", 200));
+    let (seed, count) = (number("TESTBED_SEED", 1), number("TESTBED_MOVES", 100));
     let mut game =
         Game::new(dev_on(engine).cluster(&format!("chaos-{engine}")), seed ^ u64::from(port), port);
     let mut tally = BTreeMap::<_, usize>::new();

@@ -50,9 +50,7 @@ pub async fn delete_node(cluster: &Cluster, name: &str, force: bool) -> Result<S
         observed
     };
     // Another node that is gone may be the next to be deleted.
-    let is_due = |it: &Difference| {
-        it.stage != Stage::Members || !matches!(it.repair, Repair::Recreate | Repair::Manual(..))
-    };
+    let is_due = |it: &Difference| !it.is_missing_node();
     let comes_first = |it: &Difference| {
         is_due(it) && (it.container != name || is_needed && it.stage < Stage::Members)
     };

@@ -8,7 +8,6 @@ use crate::cluster::compare::{Difference, Stage};
 use crate::cluster::observe::Depth;
 use crate::host::autostart::Autostart;
 use crate::kubernetes::Readiness;
-use crate::model::labels;
 
 /// Starts a cluster from any state, and returns once its API is ready and its nodes agree.
 ///
@@ -20,13 +19,10 @@ pub async fn start_cluster(cluster: &Cluster, autostart: bool) -> Result<Readine
     let observed =
         Repairs::lock(cluster).await?.observe_and_repair(Depth::Containers, before_the_api).await?;
     // This is not under the lock: a `stop` or a `delete` need not wait for a cluster that hangs.
-    revive::all(&observed).await?;
+    tokio::try_join!(revive::all(&observed), caches::start_all(cluster))?;
     let observed = Repairs::lock(cluster).await?.observe_and_repair(Depth::Api, |_| true).await?;
     let readiness = revive::readiness(&observed).await?;
 
-    if cluster.label(labels::USES_CACHES).is_some() {
-        caches::start_all(cluster.engine()).await?;
-    }
     cloud_provider::ensure(cluster).await?;
     if let Some(autostart) = autostart {
         autostart.install(cluster.engine().name(), cluster.reporter())?;

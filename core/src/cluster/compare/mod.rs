@@ -111,6 +111,11 @@ impl Differences {
 }
 
 impl Difference {
+    /// Whether it is a node whose container is gone, which the rest of the cluster can do without.
+    pub(crate) fn is_missing_node(&self) -> bool {
+        self.stage == Stage::Members && matches!(self.repair, Repair::Recreate | Repair::Manual(..))
+    }
+
     /// The error for a difference that only the user can repair.
     pub(crate) fn refusal(&self) -> Option<Error> {
         let Repair::Manual(kind, hint) = &self.repair else { return None };

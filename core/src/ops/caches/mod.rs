@@ -5,6 +5,7 @@ use rekind_plugin_api::message::State;
 use serde::Serialize;
 
 use crate::Result;
+use crate::cluster::Cluster;
 use crate::engine::Engine;
 use crate::engine::plugin::Providers;
 use crate::model::labels;
@@ -55,8 +56,11 @@ pub async fn delete_caches(providers: &Providers, upstreams: &[String]) -> Resul
     Ok(deleted)
 }
 
-/// One that cannot start does not keep a cluster from it.
-pub(super) async fn start_all(engine: &Engine) -> Result<()> {
+/// Starts the caches if a cluster uses any. One that cannot start does not keep the cluster from it.
+pub(super) async fn start_all(cluster: &Cluster) -> Result<()> {
+    let (engine, Some(_)) = (cluster.engine(), cluster.label(labels::USES_CACHES)) else {
+        return Ok(());
+    };
     for cache in caches_of(engine).await? {
         start(engine, &cache.name).await.unwrap_or_else(|error| engine.reporter().fault(&error));
     }

@@ -62,7 +62,8 @@ impl Provision<'_> {
             journal.end();
         }
         let error = self.explain(error, retain).await;
-        if !retain && let Err(fault) = self.remove(journal).await {
+        let is_kept = retain && !self.made().await.is_ok_and(|names| names.is_empty());
+        if !is_kept && let Err(fault) = self.remove(journal).await {
             let remedy = format!("run `rekind delete cluster --name {}`", self.cluster);
             self.engine.reporter().warn(format!("cannot clean up: {fault}"), remedy);
         }

@@ -120,15 +120,19 @@ impl Repairs {
                     due.iter().zip(outcomes).filter_map(|(it, outcome)| Some((it, outcome.err()?))),
                 );
             }
+            let mut is_blocked = false;
             for (difference, error) in failures {
                 given_up.insert(key(difference));
-                match difference.impact {
-                    Impact::Service => self.cluster.reporter().fault(&error),
-                    _ => errors.push(error),
+                if difference.impact == Impact::Service {
+                    self.cluster.reporter().fault(&error);
+                } else {
+                    // Later stages would rewrite the records that tell of what is still to do.
+                    is_blocked |= !difference.is_missing_node();
+                    errors.push(error);
                 }
             }
-            if stage < Stage::Members {
-                Error::gather(std::mem::take(&mut errors))?;
+            if is_blocked {
+                return Error::gather(errors).map(|()| observed);
             }
             observed = observe(&self.cluster, depth).await?;
         }

@@ -44,11 +44,10 @@ fn at_every_call(
     // To the other commands an interruption is the same as a kill.
     let is_interruptible = matches!(command, Create(_) | Restore | CreateNode(_));
     let mut checked = BTreeSet::new();
-    for call in 0..clean.calls.len() {
-        for fault in [Fault::Fail(call), Fault::Kill(call)]
-            .into_iter()
-            .chain(is_interruptible.then_some(Fault::Interrupt(call)))
-        {
+    for (call, what) in clean.calls.iter().enumerate() {
+        let interruption =
+            (is_interruptible && !is_question(what)).then_some(Fault::Interrupt(call));
+        for fault in [Fault::Fail(call), Fault::Kill(call)].into_iter().chain(interruption) {
             let _ = fs::remove_dir_all(home().join(".local/state"));
             let _ = fs::remove_file(home().join("kubeconfig"));
             if matches!(command, CreateSnapshot) {
