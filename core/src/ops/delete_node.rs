@@ -4,7 +4,7 @@ use kube::ResourceExt;
 
 use super::repair::Repairs;
 use crate::cluster::Cluster;
-use crate::cluster::compare::{Difference, Repair, Stage};
+use crate::cluster::compare::{Difference, Stage};
 use crate::cluster::observe::{Depth, Membership, Observed, observe};
 use crate::kubernetes::local_data::{LocalData, Workloads, describe_volume};
 use crate::kubernetes::objects::NodeExt;

@@ -133,7 +133,8 @@ fn no_kubelet_is_restarted_once_it_has_begun_to_start_pods() {
         let events = in_node(
             &cluster,
             node,
-            "journalctl -b -o cat | grep -oE 'Started kubelet|RunPodSandbox' | uniq",
+            r#"journalctl -o cat --since "$(systemctl show --value -p UserspaceTimestamp)" |
+                grep -oE 'Started kubelet|RunPodSandbox' | uniq"#,
         );
         assert_eq!(events, "Started kubelet\nRunPodSandbox");
     }

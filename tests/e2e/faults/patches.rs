@@ -50,8 +50,8 @@ fn a_node_joins_an_api_that_lets_in_no_stranger() {
     );
 
     cluster.kubectl("delete clusterrolebinding kubeadm:cluster-admins");
-    let refused = cluster.shell().command("rekind create node").limit(Duration::from_secs(55));
-    refused.output().failure().says("is forbidden");
+    // rekind needs no role of the administrator's.
+    cluster.shell().output("rekind create node").success().says("strict-worker2");
 }
 
 #[test]
