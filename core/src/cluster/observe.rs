@@ -18,7 +18,7 @@ use crate::kubernetes::ApiClient;
 use crate::kubernetes::etcd::{EtcdClient, EtcdMember};
 use crate::kubernetes::local_data::{LocalData, Workloads};
 use crate::kubernetes::objects::NodeExt;
-use crate::model::paths::{HOSTS, KUBELET_CONF, LEAVING, RECORD, SUBNETS};
+use crate::model::paths::{HOSTS, KUBEADM_CONF, KUBELET_CONF, LEAVING, RECORD, SUBNETS};
 use crate::model::stored::Record;
 use crate::model::{
     Config, DEFAULT_IMAGE, HelperContainer, NodeConfig, NodeContainer, NodeRole, NodeStatus, Role,
@@ -329,7 +329,10 @@ impl Observed {
         let is_used = |config: &Config| {
             let name = config.eventual_load_balancer();
             let mut statuses = self.nodes.iter().filter_map(ObservedNode::status);
-            statuses.any(|status| status.text(KUBELET_CONF).contains(&name))
+            statuses.any(|it| {
+                it.text(HOSTS).contains(&name)
+                    || it.text(KUBEADM_CONF).contains(&format!("{name}:"))
+            })
         };
         self.load_balancer.is_some()
             || self

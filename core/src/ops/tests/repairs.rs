@@ -5,7 +5,7 @@ use rekind_plugin_api::message::State;
 use super::Command::*;
 use super::*;
 use crate::ErrorKind;
-use crate::model::paths::{RECORD, SUBNETS};
+use crate::model::paths::{KUBELET_CONF, RECORD, SUBNETS};
 
 const SHAPE: &str = "controlPlanes: 3, workers: 1, registry: true, ports: ['8080:30080']";
 const NODES: &str = "control-plane control-plane2 control-plane3 worker";
@@ -165,4 +165,21 @@ fn a_cluster_that_is_half_made_is_not_started() {
     Create("workers: 1").with(&mut world, Some(Fault::Kill(calls.len() - 5)));
     let error = Start.on(&mut world).unwrap_err();
     assert!(error.hint().unwrap().contains("rekind delete cluster --name c"), "{error}");
+}
+
+#[test]
+fn a_load_balancer_is_missed_even_if_no_second_control_plane_ever_came() {
+    let mut world = made("workers: 0");
+    let add = CreateNode(NodeRole::ControlPlane);
+    let calls = add.with(&mut world.clone(), None).calls;
+    let node = calls.iter().position(|call| call == "create c-control-plane2").unwrap();
+    // From Kubernetes 1.33, a control plane's kubelet uses its own API server.
+    let local = world.container("c-control-plane").file(KUBELET_CONF).to_owned();
+    add.with(&mut world, Some(Fault::Kill(node - 1)));
+    world.container("c-control-plane").files.insert(KUBELET_CONF.into(), local);
+
+    world.containers.remove("c-external-load-balancer").unwrap();
+    assert_eq!(diagnosis(&mut world)[0].name, "network");
+    Start.on(&mut world).unwrap();
+    assert_eq!((&*healthy(&world), world.containers.len()), ("control-plane", 2));
 }
