@@ -222,7 +222,7 @@ fn a_bad_config_is_refused_before_any_engine_is_asked() {
 fn the_provider_flag_wins_and_timings_come_even_after_a_failure() {
     let seen = rekind("create cluster --timings --provider other");
     assert_eq!(seen.code, 1);
-    assert!(seen.stderr.contains("s    choose engine\n"), "{seen:?}");
+    assert!(seen.stderr.contains("s      choose engine\n"), "{seen:?}");
     assert!(seen.stderr.contains("the other provider is not installed"), "{seen:?}");
 }
 
