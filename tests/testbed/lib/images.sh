@@ -58,7 +58,7 @@ node-image() {
   mapfile -t programs <<<"$others"
   make_if_stale "$node_repository:$variant" \
     "$(fingerprint "$binaries" "$base" "${programs[@]}" "$here"/{lib/images.sh,config-v4.toml} \
-      "$checkout"/core/src/{node_image,node/files.rs,node/scripts/{boot,before-kubelet,network,runc,*.*}})" make_node_image
+      "$checkout"/core/src/{node_image,plan/boot})" make_node_image
 }
 
 # Uses the variables of node-image.
