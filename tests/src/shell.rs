@@ -204,7 +204,9 @@ fn capture(arguments: &[&str], input: &[u8]) -> Output {
         // Build scripts watch these, so a Cargo that inherited them would compile its crates anew.
         let of_this_package = |name: &OsString| {
             let name = name.to_string_lossy();
-            name.starts_with("CARGO_MANIFEST_") || name.starts_with("CARGO_PKG_")
+            name.starts_with("CARGO_MANIFEST_")
+                || name.starts_with("CARGO_PKG_")
+                || name == "OUT_DIR"
         };
         for name in std::env::vars_os().map(|(name, _)| name).filter(of_this_package) {
             command.env_remove(name);
