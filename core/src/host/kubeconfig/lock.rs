@@ -31,7 +31,9 @@ impl Lock {
             if error.kind() != ErrorKind::AlreadyExists {
                 return Err(file::unwritable(&path, error).context("failed to lock config file"));
             }
-            clear_if_orphaned(config);
+            if clear_if_orphaned(config) {
+                continue;
+            }
             if Instant::now() >= deadline {
                 return Err(held(&path));
             }
@@ -56,18 +58,19 @@ impl Drop for Lock {
     }
 }
 
-/// Removes the lock, and any half-written file, of a rekind that was killed.
-pub(super) fn clear_if_orphaned(config: &Path) {
+/// Removes the lock, and any half-written file, of a rekind that was killed. Says whether it is gone.
+pub(super) fn clear_if_orphaned(config: &Path) -> bool {
     let path = lock_path(config);
-    let Ok(file) = File::options().read(true).write(true).open(&path) else { return };
+    let Ok(file) = File::options().read(true).write(true).open(&path) else { return false };
     let mut text = String::new();
     if file.try_lock().is_ok()
         && (&file).take(64).read_to_string(&mut text).is_ok()
         && text == SIGNATURE
     {
         file::remove_staged(config);
-        drop(Lock(path, file));
+        drop(Lock(path.clone(), file));
     }
+    !path.exists()
 }
 
 pub(super) fn check_not_stale(config: &Path) -> Result<()> {

@@ -87,7 +87,7 @@ impl Kubeconfigs {
     pub async fn remove(&self, cluster: &str) -> Result<()> {
         let name = entry::name(cluster);
         let mut outcome = Ok(());
-        self.candidates.iter().for_each(|path| lock::clear_if_orphaned(path));
+        self.candidates.iter().for_each(|path| _ = lock::clear_if_orphaned(path));
         for path in self.candidates.iter().filter(|path| path.is_file()) {
             outcome = outcome.and(self.remove_from(path, &name).await);
         }
