@@ -1,11 +1,13 @@
 //! What the providers that ship with rekind have in common. It is not part of the stable interface.
 
 pub mod credentials;
+pub mod here;
 #[cfg(feature = "http")]
 pub mod http;
 pub mod ports;
 pub mod pull;
 pub mod reference;
+pub mod relay;
 pub mod storage;
 
 use std::net::IpAddr;

@@ -1,8 +1,7 @@
 //! What the daemon says of itself and its machine, which is asked once.
 
-use std::fs;
-
 use rekind_plugin_api::message::{EngineInfo, Location};
+use rekind_plugin_api::support::here::Here;
 use rekind_plugin_api::support::storage::{self, Backing};
 use rekind_plugin_api::{Result, support};
 use serde_json::{Value, json};
@@ -25,12 +24,6 @@ pub(crate) struct Machine {
     /// That device and the name under which it is mounted, if they can be seen from here.
     pub device: Option<(String, String)>,
     info: Value,
-}
-
-/// The user's machine, as the daemon would describe it if it ran there.
-struct Here {
-    kernel: String,
-    name: String,
 }
 
 impl Daemon {
@@ -72,14 +65,16 @@ impl Machine {
                 .any(|option| text(option).split(',').any(|it| it == name))
         };
         let desktop = text(&info["OperatingSystem"]).contains("Docker Desktop");
-        let same_kernel = info["KernelVersion"] == here.kernel;
+        let [kernel, name, store] =
+            ["KernelVersion", "Name", "DockerRootDir"].map(|it| text(&info[it]));
+        let is_here = here.runs(kernel, name, store);
         let location = match address {
             Address::Ssh { .. } => Location::Remote,
             Address::Tcp { .. } if !address.is_loopback() => Location::Remote,
             _ if desktop => Location::VirtualMachine,
             // A port on loopback may lead into a container, as with Docker in Docker.
-            Address::Tcp { .. } if !same_kernel || info["Name"] != here.name => Location::Remote,
-            _ if same_kernel => Location::Local,
+            Address::Tcp { .. } if !is_here || name != here.name => Location::Remote,
+            _ if is_here => Location::Local,
             _ => Location::VirtualMachine,
         };
         let backing = list(&info["DriverStatus"]).find(|pair| pair[0] == "Backing Filesystem");
@@ -98,6 +93,11 @@ impl Machine {
         }
     }
 
+    pub(crate) fn is_at_least(&self, release: [u32; 3]) -> bool {
+        let numbers = text(&self.info["ServerVersion"]).split(['.', '-', '+']);
+        numbers.map_while(|number| number.parse::<u32>().ok()).ge(release)
+    }
+
     /// The containerd image store does not say what it lies on, and no store names the device.
     fn look_at_storage(&mut self) {
         let Some(backing) = Backing::of(text(&self.info["DockerRootDir"]).as_ref()) else { return };
@@ -106,15 +106,6 @@ impl Machine {
         if storage::needs_device(&backing.file_system) {
             self.device_storage = Some(backing.file_system);
         }
-    }
-}
-
-impl Here {
-    fn read() -> Self {
-        let setting = |name| fs::read_to_string(format!("/proc/sys/kernel/{name}"));
-        let [kernel, name] = ["osrelease", "hostname"]
-            .map(|name| setting(name).map(|text| text.trim().to_owned()).unwrap_or_default());
-        Self { kernel, name }
     }
 }
 
@@ -134,7 +125,11 @@ mod tests {
     use super::*;
 
     fn machine(info: Value, address: &Address) -> Machine {
-        Machine::new(info, address, &Here { kernel: "6.1".into(), name: "laptop".into() })
+        Machine::new(
+            info,
+            address,
+            &Here { kernel: "6.1".into(), name: "laptop".into(), is_container: false },
+        )
     }
 
     #[test]
@@ -143,7 +138,8 @@ mod tests {
         let tcp = |host: &str| Address::Tcp { host: host.into(), port: 1 };
         let ssh = Address::Ssh { user: None, host: "localhost".into(), port: None, socket: None };
         for (address, kernel, name, system, location) in [
-            (&socket, "6.1", "other", "Debian", Location::Local),
+            (&socket, "6.1", "laptop", "Debian", Location::Local),
+            (&socket, "6.1", "lima", "Debian", Location::VirtualMachine),
             (&socket, "6.8", "colima", "Ubuntu", Location::VirtualMachine),
             (&socket, "6.1", "docker-desktop", "Docker Desktop", Location::VirtualMachine),
             (
@@ -158,7 +154,7 @@ mod tests {
             (&tcp("docker"), "6.1", "laptop", "Debian", Location::Remote),
             (&ssh, "6.1", "laptop", "Debian", Location::Remote),
         ] {
-            let info = json!({"KernelVersion": kernel, "Name": name, "OperatingSystem": system});
+            let info = json!({"KernelVersion": kernel, "Name": name, "OperatingSystem": system, "DockerRootDir": "/"});
             assert_eq!(machine(info, address).location, location, "{address:?} {name}");
         }
     }

@@ -1,17 +1,20 @@
 //! Bridge networks.
 //!
-//! Docker gives a container the address that it asks for only on a network whose subnet was given
-//! rather than chosen by Docker. It does not say which was the case, so ours carry a label.
+//! Before 29.0.4, Docker gives a container the address that it asks for only on a network whose subnet
+//! was given rather than chosen by Docker. It does not say which was the case, so ours carry a label.
 
 use std::collections::{BTreeSet, HashMap};
 use std::hash::{BuildHasher, RandomState};
+use std::net::IpAddr;
 use std::time::Duration;
 
 use bollard::models::{
-    self, ContainerSummary, Ipam, IpamConfig, NetworkConnectRequest, NetworkCreateRequest,
+    self, ContainerCreateBody, ContainerSummary, Ipam, IpamConfig, NetworkConnectRequest,
+    NetworkCreateRequest,
 };
+use bollard::query_parameters::CreateContainerOptions;
 use ipnet::IpNet;
-use rekind_plugin_api::message::{Connect, Network, NetworkSpec};
+use rekind_plugin_api::message::{Attachment, Connect, Network, NetworkSpec};
 use rekind_plugin_api::support::{address, default_gateway, free_subnet};
 use rekind_plugin_api::{Error, ErrorKind, Events, Result};
 
@@ -23,6 +26,8 @@ const GIVEN_SUBNET: &str = "io.rekind.given-subnet";
 const MASQUERADE: &str = "com.docker.network.bridge.enable_ip_masquerade";
 const ICC: &str = "com.docker.network.bridge.enable_icc";
 const MTU: &str = "com.docker.network.driver.mtu";
+/// The first release that takes a fixed address on any subnet.
+const ANY_SUBNET: [u32; 3] = [29, 0, 4];
 /// Each attempt but the last is lost to another program that is making a network.
 const ATTEMPTS: u32 = 8;
 
@@ -38,17 +43,10 @@ impl Daemon {
             let all = self.api.list_networks(None).await.map_err(translate)?;
             let made = match self.only_one(&spec.name, &all).await {
                 None => self.make(spec, &all, events).await,
-                Some(network) => {
-                    let users = self.containers_with("network", &spec.name).await?;
-                    if !(users.is_empty() && is_kind_s(network)) {
-                        return Ok(describe(network, &users, events));
-                    }
-                    match self.remake(network, events).await {
-                        // A container has joined it since.
-                        Err(error) if error.message.contains("active endpoints") => Ok(()),
-                        remade => remade,
-                    }
-                }
+                Some(network) => match self.adopt(network, events).await {
+                    Ok(Some(network)) => return Ok(network),
+                    remade => remade.map(drop),
+                },
             };
             match made {
                 Err(error) if is_race(&error) => {
@@ -84,6 +82,64 @@ impl Daemon {
 
     pub(crate) async fn remove_network(&self, name: &str) -> Result<()> {
         self.api.remove_network(checked(name)?).await.map_err(translate)
+    }
+
+    /// Describes a network that exists. `None` if it fell short, and has been made anew.
+    async fn adopt(&self, network: &models::Network, events: &Events) -> Result<Option<Network>> {
+        let name = network.name.as_deref().unwrap_or_default();
+        let (users, machine) =
+            tokio::try_join!(self.containers_with("network", name), self.machine())?;
+        let fixed_addresses = has_given_subnet(network)
+            || machine.is_at_least(ANY_SUBNET)
+            || self.takes_fixed_addresses(network).await;
+        let flaw = match fixed_addresses {
+            true => hides_gateway(network).then_some("showed no gateway"),
+            false => is_kind_s(network).then_some("refused fixed addresses"),
+        };
+        // Docker Desktop's own Kubernetes is on the network `kind`, and listings hide its containers.
+        // Stopped, they would not keep the network from being removed, and could never start again.
+        if let Some(flaw) = flaw.filter(|_| users.is_empty() && !machine.desktop) {
+            match self.remake(network).await {
+                Err(error) if error.message.contains("active endpoints") => {}
+                remade => {
+                    remade?;
+                    events.quirk("network-remade", format!("{name} was unused and {flaw}"));
+                    return Ok(None);
+                }
+            }
+        }
+        if !fixed_addresses {
+            events.quirk("no-fixed-addresses", format!("Docker chose the subnet of {name} itself"));
+        }
+        Ok(Some(describe(network, &users, fixed_addresses)))
+    }
+
+    /// An older daemon forgets who chose a subnet when it restarts, and only a trial shows that.
+    async fn takes_fixed_addresses(&self, network: &models::Network) -> bool {
+        let name = network.name.clone().unwrap_or_default();
+        let mut place = Attachment::default();
+        for (subnet, _) in subnets(network) {
+            match subnet {
+                IpNet::V4(subnet) => place.ipv4 = subnet.hosts().nth(1),
+                IpNet::V6(subnet) => place.ipv6 = subnet.hosts().nth(2),
+            }
+        }
+        let (api, container) = (self.api.clone(), passing_name(&name, "trial"));
+        // On a task of its own, so that a cancelled call does not leave the container behind.
+        let trial = tokio::spawn(async move {
+            let options =
+                CreateContainerOptions { name: Some(container.clone()), ..Default::default() };
+            // It is never started, and so needs no image and takes no address.
+            let body = ContainerCreateBody { cmd: Some(vec!["none".into()]), ..Default::default() };
+            api.create_container(Some(options), body).await?;
+            let request = NetworkConnectRequest {
+                container: container.clone(),
+                endpoint_config: Some(endpoint(&place)),
+            };
+            let connected = api.connect_network(&name, request).await;
+            api.remove_container(&container, None).await.and(connected)
+        });
+        matches!(trial.await, Ok(Ok(())))
     }
 
     /// The network called `name`. Before Docker 25 a race can leave several, none of which can
@@ -129,9 +185,7 @@ impl Daemon {
         };
         let ipv4 = if let Some(given) = ipv4 { given } else { self.scout(&spec.name).await? };
         let create = |ipv6: Option<IpNet>| {
-            let config =
-                |it: IpNet| IpamConfig { subnet: Some(it.to_string()), ..Default::default() };
-            let pools = [ipv4].into_iter().chain(ipv6).map(config).collect();
+            let pools = [ipv4].into_iter().chain(ipv6).map(|it| pool(it, None)).collect();
             self.create_network(&spec.name, pools, ipv6.is_some(), options.clone())
         };
         match create(ipv6).await {
@@ -146,7 +200,7 @@ impl Daemon {
     /// A free IPv4 subnet. Only the daemon knows its address pools and its machine's routes, so it
     /// is asked to choose one, for a network that is removed again.
     async fn scout(&self, name: &str) -> Result<IpNet> {
-        let name = format!("{}-scout-{:x}", checked(name)?, RandomState::new().hash_one(name));
+        let name = passing_name(checked(name)?, "scout");
         let api = self.api.clone();
         // On a task of its own, so that a cancelled call does not leave the network behind.
         let scout = tokio::spawn(async move {
@@ -166,16 +220,14 @@ impl Daemon {
             .ok_or_else(|| Error::other("Docker chose no IPv4 subnet"))
     }
 
-    /// Makes kind's network again as it was, but with its subnets given.
-    async fn remake(&self, network: &models::Network, events: &Events) -> Result<()> {
+    /// Makes a network again as it was, but with its subnets and gateways given.
+    async fn remake(&self, network: &models::Network) -> Result<()> {
         let models::Network { id, name, enable_ipv6, options, .. } = network.clone();
-        let pools = subnets(network).map(|(_, pool)| pool.clone()).collect();
+        let pools = subnets(network).map(|(subnet, old)| pool(subnet, gateway(old))).collect();
         // By its ID, so as not to remove a successor that someone else has made.
         self.remove_network(&id.unwrap_or_default()).await?;
         let (name, options) = (name.unwrap_or_default(), options.unwrap_or_default());
-        self.create_network(&name, pools, enable_ipv6 == Some(true), options).await?;
-        events.quirk("network-remade", format!("{name} was unused and refused fixed addresses"));
-        Ok(())
+        self.create_network(&name, pools, enable_ipv6 == Some(true), options).await
     }
 
     async fn create_network(
@@ -198,11 +250,30 @@ impl Daemon {
     }
 }
 
-fn describe(network: &models::Network, users: &[ContainerSummary], events: &Events) -> Network {
+/// A name for something that is removed again at once.
+fn passing_name(network: &str, purpose: &str) -> String {
+    format!("{network}-{purpose}-{:x}", RandomState::new().hash_one(network))
+}
+
+/// Up to release 28, Docker shows only a gateway that was given, and scripts read it.
+fn pool(subnet: IpNet, gateway: Option<IpAddr>) -> IpamConfig {
+    let gateway = gateway.or(default_gateway(subnet)).map(|it| it.to_string());
+    IpamConfig { subnet: Some(subnet.to_string()), gateway, ..Default::default() }
+}
+
+fn gateway(pool: &IpamConfig) -> Option<IpAddr> {
+    address(pool.gateway.as_ref()?)
+}
+
+fn describe(
+    network: &models::Network,
+    users: &[ContainerSummary],
+    fixed_addresses: bool,
+) -> Network {
     let name = network.name.as_deref().unwrap_or_default();
     let mut used = BTreeSet::new();
     for (subnet, pool) in subnets(network) {
-        used.extend(pool.gateway.as_deref().and_then(address).or(default_gateway(subnet)));
+        used.extend(gateway(pool).or(default_gateway(subnet)));
     }
     let places =
         users.iter().filter_map(|it| it.network_settings.as_ref()?.networks.as_ref()?.get(name));
@@ -210,11 +281,7 @@ fn describe(network: &models::Network, users: &[ContainerSummary], events: &Even
         // A stopped container holds no address, but needs the one that it asked for.
         let asked = place.ipam_config.iter().flat_map(|it| [&it.ipv4_address, &it.ipv6_address]);
         let all = [&place.ip_address, &place.global_ipv6_address].into_iter().chain(asked);
-        used.extend(all.filter_map(|text| address::<std::net::IpAddr>(text.as_ref()?)));
-    }
-    let fixed_addresses = has_given_subnet(network);
-    if !fixed_addresses {
-        events.quirk("no-fixed-addresses", format!("Docker chose the subnet of {name} itself"));
+        used.extend(all.filter_map(|text| address::<IpAddr>(text.as_ref()?)));
     }
     Network {
         subnets: subnets(network).map(|(subnet, _)| subnet.to_string()).collect(),
@@ -223,14 +290,21 @@ fn describe(network: &models::Network, users: &[ContainerSummary], events: &Even
     }
 }
 
+fn is_ours(network: &models::Network) -> bool {
+    network.labels.as_ref().is_some_and(|labels| labels.contains_key(GIVEN_SUBNET))
+}
+
 fn has_given_subnet(network: &models::Network) -> bool {
-    let labelled = network.labels.as_ref().is_some_and(|labels| labels.contains_key(GIVEN_SUBNET));
     // A subnet that Docker chose always shows a gateway, and never a range.
     let plainly_given = |pool: &IpamConfig| {
-        let blank = |text: &Option<String>| text.as_deref().is_none_or(str::is_empty);
-        blank(&pool.gateway) || !blank(&pool.ip_range)
+        gateway(pool).is_none() || pool.ip_range.as_ref().is_some_and(|it| !it.is_empty())
     };
-    labelled || subnets(network).any(|(it, pool)| it.addr().is_ipv4() && plainly_given(pool))
+    is_ours(network)
+        || subnets(network).any(|(it, pool)| it.addr().is_ipv4() && plainly_given(pool))
+}
+
+fn hides_gateway(network: &models::Network) -> bool {
+    is_ours(network) && subnets(network).any(|(_, pool)| gateway(pool).is_none())
 }
 
 /// Whether this looks like a network that kind made. One that the user made is never touched.
@@ -243,7 +317,6 @@ fn is_kind_s(network: &models::Network) -> bool {
             .into_iter()
             .all(|(key, _)| key == MASQUERADE || key == MTU || key.contains(".enable_ipv"))
         && network.internal != Some(true)
-        && !has_given_subnet(network)
 }
 
 fn subnets(network: &models::Network) -> impl Iterator<Item = (IpNet, &IpamConfig)> {

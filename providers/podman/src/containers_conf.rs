@@ -1,6 +1,4 @@
-//! The proxy that containers.conf gives every container, which Podman's API does not tell of.
-//!
-//! Once the host knows of it, it can keep a cluster's own traffic away from it.
+//! What containers.conf says that Podman's API does not tell of.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -10,9 +8,11 @@ use toml::{Table, Value};
 
 use crate::environment::Environment;
 
+/// The proxy of every container. The host can then keep a cluster's own traffic away from it.
 pub(crate) fn proxies(environment: &Environment) -> Proxies {
     let mut variables = Vec::new();
-    for entries in files(environment).iter().filter_map(|path| env_in(path)) {
+    for entries in values(environment, "containers", "env").filter_map(|it| it.as_array().cloned())
+    {
         if !entries.iter().any(|entry| entry.get("append") == Some(&Value::Boolean(true))) {
             variables.clear();
         }
@@ -26,10 +26,16 @@ pub(crate) fn proxies(environment: &Environment) -> Proxies {
     Proxies { http: find("HTTP_PROXY"), https: find("HTTPS_PROXY"), bypass: find("NO_PROXY") }
 }
 
-/// A file that cannot be read is Podman's to complain of.
-fn env_in(path: &Path) -> Option<Vec<Value>> {
-    let file: Table = fs::read_to_string(path).ok()?.parse().ok()?;
-    file.get("containers")?.get("env")?.as_array().cloned()
+/// A setting's value in each file that has it. A file that cannot be read is Podman's to complain of.
+pub(crate) fn values(
+    environment: &Environment,
+    table: &str,
+    key: &str,
+) -> impl Iterator<Item = Value> {
+    files(environment).into_iter().filter_map(move |path| {
+        let file: Table = fs::read_to_string(path).ok()?.parse().ok()?;
+        file.get(table)?.get(key).cloned()
+    })
 }
 
 /// In the order of containers.conf(5), where the later wins.

@@ -5,14 +5,14 @@ use std::env;
 use std::path::PathBuf;
 use std::process::Command;
 
-use etcetera::base_strategy::{BaseStrategy, Xdg};
+use etcetera::BaseStrategy;
 use rekind_plugin_api::{Error, ErrorKind, Result};
 
 #[derive(Clone, Default)]
 pub(crate) struct Environment {
     variables: BTreeMap<String, String>,
     pub home: Option<PathBuf>,
-    /// XDG's directory for settings, which Podman uses on every system.
+    /// XDG's directory for settings, which Podman uses on macOS too, or else `%APPDATA%`.
     pub config: Option<PathBuf>,
 }
 
@@ -21,10 +21,10 @@ impl Environment {
         let variables = env::vars_os().filter_map(|(name, value)| {
             Some((name.into_string().ok()?, value.into_string().ok()?))
         });
-        let xdg = Xdg::new().ok();
+        let base = etcetera::choose_base_strategy().ok();
         Self {
-            home: xdg.as_ref().map(|xdg| xdg.home_dir().into()),
-            config: xdg.as_ref().map(Xdg::config_dir),
+            home: base.as_ref().map(|it| it.home_dir().into()),
+            config: base.as_ref().map(BaseStrategy::config_dir),
             ..variables.collect()
         }
     }

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use hyper::Method;
-use rekind_plugin_api::message::EngineInfo;
+use rekind_plugin_api::message::{EngineInfo, Location};
+use rekind_plugin_api::support::here::Here;
 use rekind_plugin_api::{Events, Result};
 use serde::Deserialize;
 use serde_json::Value;
@@ -24,6 +25,8 @@ pub(crate) struct Info {
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Machine {
     arch: String,
+    hostname: String,
+    kernel: String,
     cgroup_version: String,
     pub cgroup_controllers: Vec<String>,
     id_mappings: IdMappings,
@@ -53,6 +56,7 @@ pub(crate) struct Security {
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Store {
     pub graph_driver_name: String,
+    graph_root: String,
     pub graph_status: BTreeMap<String, String>,
     pub volume_path: String,
 }
@@ -65,6 +69,15 @@ impl Info {
         Ok(Self { report, ..json::read(reply)? })
     }
 
+    pub(crate) fn location(&self, api: &Api) -> Location {
+        let is_here =
+            || Here::read().runs(&self.host.kernel, &self.host.hostname, &self.store.graph_root);
+        match api.location {
+            Location::Local if !is_here() => Location::VirtualMachine,
+            location => location,
+        }
+    }
+
     pub(crate) fn describe(&self, api: &Api, events: &Events) -> EngineInfo {
         let host = &self.host;
         if host.security.rootless && matches!(host.id_mappings.uidmap[..], [IdRange { size: 1 }]) {
@@ -75,7 +88,7 @@ impl Info {
             version: api.version.clone(),
             architecture: host.arch.clone(),
             rootless: host.security.rootless,
-            location: api.location,
+            location: self.location(api),
             cgroup_version: host.cgroup_version.trim_start_matches('v').parse().ok(),
             memory_bytes: host.mem_total,
             host_name: Some("host.containers.internal".into()),

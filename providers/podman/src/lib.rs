@@ -66,9 +66,13 @@ impl Podman {
         self.info.get_or_try_init(|| async { Info::fetch(self.api().await?).await }).await
     }
 
+    async fn location(&self) -> Result<Location> {
+        Ok(self.cached_info().await?.location(self.api().await?))
+    }
+
     async fn host(&self) -> Result<Host> {
         let (api, info) = (self.api().await?, self.cached_info().await?);
-        let host = match api.location {
+        let host = match info.location(api) {
             Location::Local if Host::may_need_backing_device() => {
                 Host::local().with_volumes_at(&info.store.volume_path)
             }
@@ -78,16 +82,16 @@ impl Podman {
         Ok(Host { clamps_ulimits: info.host.security.rootless && api.is_at_least((5, 0)), ..host })
     }
 
-    /// A Podman on another machine reads that machine's files.
-    async fn drop_ins(&self) -> Result<Option<DropIns>> {
-        let is_local = self.api().await?.location == Location::Local;
-        Ok(self.environment.home.as_deref().filter(|_| is_local).map(DropIns::of))
+    fn drop_ins(&self) -> Option<DropIns> {
+        self.environment.home.as_deref().map(DropIns::of)
     }
 
     /// Lets Podman push to the container, if it is a registry without TLS.
     async fn admit_registry(&self, spec: &ContainerSpec, events: &Events) -> Result<()> {
-        let drop_ins = self.drop_ins().await?.filter(|_| !spec.plain_registries.is_empty());
-        let Some(drop_ins) = drop_ins else { return Ok(()) };
+        // A Podman on another machine reads that machine's files.
+        let is_wanted =
+            !spec.plain_registries.is_empty() && self.location().await? == Location::Local;
+        let Some(drop_ins) = self.drop_ins().filter(|_| is_wanted) else { return Ok(()) };
         let store = &self.cached_info().await?.store.volume_path;
         match drop_ins.add(&spec.name, store, &spec.plain_registries) {
             Ok(path) => events.quirk(
@@ -101,10 +105,11 @@ impl Podman {
 
     /// Takes that back for every registry that is gone, also if someone else has removed it.
     async fn dismiss_registries(&self) -> Result<()> {
-        let Some(drop_ins) = self.drop_ins().await? else { return Ok(()) };
+        let Some(drop_ins) = self.drop_ins() else { return Ok(()) };
         for drop_in in drop_ins.list() {
             if !container::exists(self.api().await?, &drop_in.container).await?
                 && drop_in.store == self.cached_info().await?.store.volume_path
+                && self.location().await? == Location::Local
             {
                 drop_ins.remove(&drop_in)?;
             }
@@ -150,8 +155,8 @@ impl Provider for Podman {
     }
 
     async fn ensure_network(&self, spec: NetworkSpec, call: Call) -> Result<Network> {
-        let api = self.api().await?;
-        network::ensure(api, &spec, host::Uplink::at(api.location), &call.events).await
+        let uplink = host::Uplink::at(self.location().await?);
+        network::ensure(self.api().await?, &spec, uplink, &call.events).await
     }
 
     async fn connect_network(&self, connect: Connect, call: Call) -> Result<Empty> {

@@ -2,14 +2,11 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::pin::Pin;
 use std::process::Command;
-use std::task::{Context, Poll, ready};
 
-use rekind_plugin_api::process::Process;
-use rekind_plugin_api::{Result, pipe};
+use rekind_plugin_api::Result;
+use rekind_plugin_api::support::relay::Relayed;
 use tempfile::TempDir;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 /// A socket's path has about 100 bytes, and ssh adds 17 to it for a moment.
 const MAX_CONTROL_PATH: usize = 80;
@@ -54,15 +51,10 @@ impl Relay {
     }
 
     pub(super) fn start(&self) -> Result<Relayed> {
-        let ((their_input, writer), (reader, their_output)) = (pipe()?, pipe()?);
         let errors = File::options().create(true).append(true).open(self.errors())?;
         let mut command = Command::new(self.program);
-        command.args(&self.arguments).stdin(their_input).stdout(their_output).stderr(errors);
-        Ok(Relayed {
-            reader: Box::pin(reader.into_async()?),
-            writer: Some(Box::pin(writer.into_async()?)),
-            _process: Process::spawn(command)?,
-        })
+        command.args(&self.arguments).stderr(errors);
+        Relayed::start(command)
     }
 
     /// The last thing that a program said on its standard error.
@@ -81,44 +73,6 @@ fn private_directory() -> io::Result<TempDir> {
     #[cfg(unix)]
     builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
     builder.prefix("rekind-").tempdir()
-}
-
-/// One connection, which is one process.
-pub(super) struct Relayed {
-    reader: Pin<Box<dyn AsyncRead + Send>>,
-    /// None once it is shut down: a pipe ends only by being closed.
-    writer: Option<Pin<Box<dyn AsyncWrite + Send>>>,
-    _process: Process,
-}
-
-impl AsyncRead for Relayed {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        context: &mut Context,
-        buffer: &mut ReadBuf,
-    ) -> Poll<io::Result<()>> {
-        self.reader.as_mut().poll_read(context, buffer)
-    }
-}
-
-impl AsyncWrite for Relayed {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        context: &mut Context,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        self.writer.as_mut().ok_or(io::ErrorKind::BrokenPipe)?.as_mut().poll_write(context, bytes)
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        self.writer.as_mut().map_or(Poll::Ready(Ok(())), |it| it.as_mut().poll_flush(context))
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        let flushed = ready!(self.as_mut().poll_flush(context));
-        self.writer = None;
-        Poll::Ready(flushed)
-    }
 }
 
 #[cfg(test)]

@@ -2,24 +2,28 @@
 
 use std::fmt;
 use std::net::IpAddr;
+use std::path::Path;
 use std::time::Duration;
 
 use hyper::Uri;
 use rekind_plugin_api::message::Location;
 use rekind_plugin_api::{Error, ErrorKind, Result, process};
-use serde::Deserialize;
 
+use super::saved::Saved;
 use super::{REPLY_LIMIT, greet, podman, within};
 use crate::environment::Environment;
-use crate::json;
 
 /// `DOCKER_HOST` is most likely not ours, and a dead one must not hold Podman up.
 const DOCKER_HOST_LIMIT: Duration = Duration::from_secs(2);
+/// Where a Podman machine on Windows offers its socket to the other WSL distributions.
+const WSL_SOCKET: &str = "/mnt/wsl/podman-sockets/podman-machine-default/podman-user.sock";
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Endpoint {
     Direct(Address),
     Ssh(SshTarget),
+    /// Windows' named pipe, which is left to Podman's own client.
+    Pipe(String),
     /// A service that has yet to be started.
     Private,
 }
@@ -30,6 +34,8 @@ pub(super) enum Address {
     Unix(std::path::PathBuf),
     /// `host:port`.
     Tcp(String),
+    /// A [`Bridge`](super::bridge::Bridge), and what the path of each request must start with.
+    Bridge { host: String, key: String },
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -43,22 +49,10 @@ pub(super) struct SshTarget {
     pub machine: bool,
 }
 
-/// An entry of `podman system connection list`.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-struct Saved {
-    name: String,
-    #[serde(rename = "URI")]
-    uri: String,
-    identity: String,
-    is_machine: bool,
-    default: bool,
-}
-
 impl Endpoint {
     pub(super) async fn find(environment: &Environment) -> Result<Self> {
         if let Some(name) = environment.get("CONTAINER_CONNECTION") {
-            return Self::saved(environment, Some(name)).await;
+            return Self::saved(&Saved::read(environment), name);
         }
         if let Some(url) = environment.get("CONTAINER_HOST") {
             return Self::parse(url, environment.get("CONTAINER_SSHKEY"), false);
@@ -69,8 +63,18 @@ impl Endpoint {
         {
             return Ok(Self::Direct(address));
         }
-        if !cfg!(target_os = "linux") {
-            return Self::saved(environment, None).await;
+        let saved = Saved::read(environment);
+        match &saved.default {
+            Some(name) if !has_local_engine(environment).await => return Self::saved(&saved, name),
+            None if !cfg!(target_os = "linux") => {
+                podman(environment)?;
+                return Err(unavailable("Podman has no machine")
+                    .with_hint("run `podman machine init --now`"));
+            }
+            None if podman(environment).is_err() && Path::new(WSL_SOCKET).exists() => {
+                return Self::parse(&format!("unix://{WSL_SOCKET}"), None, true);
+            }
+            _ => {}
         }
         #[cfg(unix)]
         if let Some(address) = users_socket(environment)
@@ -82,24 +86,15 @@ impl Endpoint {
         Ok(Self::Private)
     }
 
-    /// The saved connection of that name, or else the default one.
-    async fn saved(environment: &Environment, name: Option<&str>) -> Result<Self> {
-        let mut list = podman(environment)?;
-        list.args(["system", "connection", "list", "--format=json"]);
-        list.env_remove("CONTAINER_CONNECTION");
-        let all: Vec<Saved> = json::parse(&within(REPLY_LIMIT, process::output(list)).await?)?;
-        let Some(saved) = all.iter().find(|saved| name.map_or(saved.default, |n| n == saved.name))
-        else {
-            return Err(match name {
-                Some(name) => unavailable(format!("Podman has no connection named {name:?}"))
-                    .with_hint("set CONTAINER_CONNECTION from `podman system connection list`"),
-                None => unavailable("Podman has no machine")
-                    .with_hint("run `podman machine init --now`"),
-            });
-        };
+    fn saved(saved: &Saved, name: &str) -> Result<Self> {
+        let destination = saved.connections.get(name).ok_or_else(|| {
+            unavailable(format!("Podman has no connection named {name:?}"))
+                .with_hint("choose one that `podman system connection list` shows")
+        })?;
         // Older versions do not mark a machine's connection.
-        let machine = saved.is_machine || saved.name.starts_with("podman-machine-default");
-        Self::parse(&saved.uri, Some(&*saved.identity).filter(|path| !path.is_empty()), machine)
+        let machine = destination.is_machine || name.starts_with("podman-machine-default");
+        let identity = destination.identity.as_deref().filter(|path| !path.is_empty());
+        Self::parse(&destination.uri, identity, machine)
     }
 
     pub(super) fn parse(url: &str, identity: Option<&str>, machine: bool) -> Result<Self> {
@@ -113,6 +108,9 @@ impl Endpoint {
         if let Some(path) = url.strip_prefix("unix:") {
             let path = path.trim_start_matches('/');
             return Ok(Self::Direct(Address::Unix(format!("/{path}").into())));
+        }
+        if url.starts_with("npipe:") {
+            return Ok(Self::Pipe(url.into()));
         }
         let url: Uri = url.parse().map_err(|_| invalid())?;
         let host = url.host().filter(|host| !host.is_empty()).ok_or_else(invalid)?;
@@ -134,6 +132,19 @@ impl Endpoint {
     }
 }
 
+/// `podman` heeds its default connection only as a remote client: if it was built as one, or
+/// containers.conf says `remote = true`. It then does not offer to be a service.
+async fn has_local_engine(environment: &Environment) -> bool {
+    let Some(mut help) = podman(environment).ok().filter(|_| cfg!(target_os = "linux")) else {
+        return false;
+    };
+    help.args(["system", "--help"]);
+    let is_service = |line: &str| line.trim_start().starts_with("service ");
+    let help = within(REPLY_LIMIT, process::output(help)).await;
+    // One that is broken says why when it is started.
+    help.map_or(true, |text| String::from_utf8_lossy(&text).lines().any(is_service))
+}
+
 #[cfg(unix)]
 fn users_socket(environment: &Environment) -> Option<Address> {
     // Root's Podman is another engine, with another store, so a user never falls back to it.
@@ -146,14 +157,8 @@ fn unavailable(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::Unavailable, message)
 }
 
-#[cfg(not(unix))]
-pub(super) fn needs_tcp() -> Error {
-    unavailable("on Windows, Podman can only be reached over TCP").with_hint(
-        "run rekind inside WSL, or use the docker provider, which reaches a Podman machine's pipe",
-    )
-}
-
 impl Address {
+    /// What the address alone says. A socket or a port here may yet be forwarded.
     pub(super) fn location(&self) -> Location {
         match self {
             Self::Tcp(host) if !is_loopback(host) => Location::Remote,
@@ -169,7 +174,6 @@ fn is_loopback(host_and_port: &str) -> bool {
     host == "localhost" || address.is_ok_and(|address| address.is_loopback())
 }
 
-#[cfg(unix)]
 impl SshTarget {
     pub(super) fn location(&self) -> Location {
         if self.machine { Location::VirtualMachine } else { Location::Remote }
@@ -181,7 +185,7 @@ impl fmt::Display for Address {
         match self {
             #[cfg(unix)]
             Self::Unix(path) => write!(f, "unix://{}", path.display()),
-            Self::Tcp(host) => write!(f, "tcp://{host}"),
+            Self::Tcp(host) | Self::Bridge { host, .. } => write!(f, "tcp://{host}"),
         }
     }
 }

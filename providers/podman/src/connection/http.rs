@@ -26,11 +26,15 @@ pub(crate) const REPLY_LIMIT: Duration = Duration::from_secs(300);
 pub(crate) const TRANSFER_LIMIT: Duration = Duration::from_secs(2 * 3600);
 const UPLOAD_BUFFER_BYTES: usize = 256 * 1024;
 
-pub(crate) struct Http(Client<Address>);
+pub(crate) struct Http {
+    client: Client<Address>,
+    /// What every path starts with.
+    root: String,
+}
 
 #[must_use]
 pub(crate) struct Request<'a> {
-    client: &'a Client<Address>,
+    http: &'a Http,
     method: Method,
     target: String,
     headers: Vec<(&'static str, String)>,
@@ -40,7 +44,9 @@ pub(crate) struct Request<'a> {
 
 impl Http {
     pub(super) fn new(address: Address) -> Self {
-        Self(Client::new(Arc::new(address)))
+        let root =
+            if let Address::Bridge { key, .. } = &address { key.clone() } else { String::new() };
+        Self { client: Client::new(Arc::new(address)), root }
     }
 
     /// A request to Podman's own API, in the version that `podman-api` asks for too.
@@ -55,7 +61,7 @@ impl Http {
 
     fn request(&self, method: Method, target: String) -> Request<'_> {
         let (headers, body) = (Vec::new(), Body::default());
-        Request { client: &self.0, method, target, headers, body, limit: REPLY_LIMIT }
+        Request { http: self, method, target, headers, body, limit: REPLY_LIMIT }
     }
 }
 
@@ -88,7 +94,7 @@ impl Request<'_> {
 
     /// Sends it, and parses the reply.
     pub(crate) async fn read<T: DeserializeOwned>(self) -> Result<T> {
-        let client = self.client;
+        let client = &self.http.client;
         json::parse(&collect(client, self.send().await?).await?)
     }
 
@@ -114,11 +120,13 @@ impl Request<'_> {
         let request = request.body(self.body).map_err(|cause| {
             Error::new(ErrorKind::Invalid, "cannot make the request").caused_by(&cause)
         })?;
-        let reply = within(self.limit, self.client.send(&self.target, request)).await?;
+        let Http { client, root } = self.http;
+        let reply =
+            within(self.limit, client.send(&format!("{root}{}", self.target), request)).await?;
         match reply.status() {
             StatusCode::SWITCHING_PROTOCOLS | StatusCode::NOT_MODIFIED => Ok(reply),
             status if status.is_success() => Ok(reply),
-            status => Err(fault::from_reply(status.as_u16(), &collect(self.client, reply).await?)),
+            status => Err(fault::from_reply(status.as_u16(), &collect(client, reply).await?)),
         }
     }
 }
@@ -135,7 +143,7 @@ impl Dialer for Address {
             Self::Unix(path) => {
                 Box::new(tokio::net::UnixStream::connect(path).await.map_err(refused)?)
             }
-            Self::Tcp(host) => {
+            Self::Tcp(host) | Self::Bridge { host, .. } => {
                 let stream = tokio::net::TcpStream::connect(host).await.map_err(refused)?;
                 stream.set_nodelay(true)?;
                 Box::new(stream)

@@ -1,7 +1,9 @@
 //! Reaches Podman, no sooner than a call needs it.
 
+mod bridge;
 mod endpoint;
 mod http;
+mod saved;
 #[cfg(unix)]
 mod service;
 #[cfg(unix)]
@@ -14,6 +16,7 @@ use rekind_plugin_api::message::Location;
 use rekind_plugin_api::{Error, ErrorKind, Result};
 use tokio::sync::OnceCell;
 
+use self::bridge::Bridge;
 use self::endpoint::{Address, Endpoint};
 pub(crate) use self::http::{Http, REPLY_LIMIT, TRANSFER_LIMIT, escape, within};
 use crate::environment::Environment;
@@ -37,7 +40,9 @@ pub(crate) struct Api {
     pub http: Http,
     pub version: String,
     pub endpoint: String,
+    /// As far as the address tells.
     pub location: Location,
+    _bridge: Option<Bridge>,
     #[cfg(unix)]
     service: Option<service::Service>,
 }
@@ -71,6 +76,8 @@ impl Connection {
             Endpoint::Direct(address) => {
                 Api::open(address, address.to_string(), address.location()).await
             }
+            #[cfg(not(unix))]
+            Endpoint::Private => Err(Error::other("Podman cannot run on this system")),
             #[cfg(unix)]
             Endpoint::Private => {
                 let podman = podman(&self.environment)?;
@@ -83,9 +90,17 @@ impl Connection {
                 let service = ssh::tunnel(target, &self.environment).await?;
                 Api::through(service, target.to_string(), target.location()).await
             }
+            // Windows' OpenSSH forwards only to a port, which would be open to all.
             #[cfg(not(unix))]
-            _ => Err(endpoint::needs_tcp()),
+            Endpoint::Ssh(target) => self.bridge(target.to_string(), target.location()).await,
+            Endpoint::Pipe(url) => self.bridge(url.clone(), Location::VirtualMachine).await,
         }
+    }
+
+    async fn bridge(&self, endpoint: String, location: Location) -> Result<Api> {
+        let bridge = Bridge::open(podman(&self.environment)?).await?;
+        let api = Api::open(&bridge.address, endpoint, location).await?;
+        Ok(Api { _bridge: Some(bridge), ..api })
     }
 }
 
@@ -120,6 +135,7 @@ impl Api {
             version,
             endpoint,
             location,
+            _bridge: None,
             #[cfg(unix)]
             service: None,
         })
@@ -153,6 +169,9 @@ async fn greet(address: &Address) -> Result<(podman_api::Podman, String)> {
         #[cfg(unix)]
         Address::Unix(path) => podman_api::Podman::unix(path),
         Address::Tcp(host) => podman_api::Podman::tcp(host).map_err(fault::from_client)?,
+        Address::Bridge { host, key } => {
+            podman_api::Podman::tcp(format!("{host}{key}")).map_err(fault::from_client)?
+        }
     };
     match client.ping().await {
         Ok(pong) => Ok((client, pong.libpod_api_version)),

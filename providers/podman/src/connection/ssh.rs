@@ -53,6 +53,10 @@ fn command(target: &SshTarget, environment: &Environment) -> Result<Command> {
         // A machine is on loopback, and has a new key each time that it is made.
         ssh.args(["-oStrictHostKeyChecking=no", "-oUserKnownHostsFile=/dev/null"]);
     }
+    if target.identity.is_some() {
+        // Or it first offers every key of the agent, and a server hangs up after a few.
+        ssh.arg("-oIdentitiesOnly=yes");
+    }
     let port = target.port.map(|port| port.to_string());
     for (flag, value) in [("-l", &target.user), ("-p", &port), ("-i", &target.identity)] {
         if let Some(value) = value {

@@ -3,6 +3,8 @@ use std::path::Path;
 use rekind_plugin_api::message::{Empty, Filter};
 use rekind_plugin_api::{Call, Provider, pipe};
 use serde_json::json;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 
 use super::endpoint::SshTarget;
 use super::*;
@@ -11,8 +13,24 @@ use crate::mock::{self, Heard, Mock, Reply, ok, pong};
 
 /// An environment whose only programs and sockets are those in `directory`.
 fn inside(directory: &Path, more: &[(&str, &str)]) -> Environment {
-    let directory = directory.to_str().unwrap();
-    [("PATH", directory), ("XDG_RUNTIME_DIR", directory)].iter().chain(more).copied().collect()
+    let path = directory.to_str().unwrap();
+    let own = [("PATH", path), ("XDG_RUNTIME_DIR", path)];
+    let mut environment: Environment = own.iter().chain(more).copied().collect();
+    environment.config = Some(directory.into());
+    environment
+}
+
+fn configure(directory: &Path, file: &str, text: impl ToString) {
+    std::fs::create_dir_all(directory.join("containers")).unwrap();
+    std::fs::write(directory.join("containers").join(file), text.to_string()).unwrap();
+}
+
+fn save(directory: &Path, connections: serde_json::Value) {
+    configure(
+        directory,
+        "podman-connections.json",
+        json!({ "Connection": connections, "Farm": {} }),
+    );
 }
 
 /// A connection that has settled on a private service, whatever sockets this machine has.
@@ -57,9 +75,10 @@ fn only_another_host_is_remote() {
 async fn a_connection_wins_over_a_host_which_wins_over_dockers() {
     let (saved, host, docker) = (Mock::new([]), Mock::new([]), Mock::new([]));
     let directory = saved.directory.path();
-    let list =
-        json!([{ "Name": "other", "URI": "tcp://box:1" }, { "Name": "c", "URI": saved.url() }]);
-    mock::program(directory, "podman", &format!("echo '{list}'"));
+    save(
+        directory,
+        json!({ "Connections": { "other": { "URI": "tcp://box:1" }, "c": { "URI": saved.url() } } }),
+    );
     let all = [
         ("DOCKER_HOST", &*docker.url()),
         ("CONTAINER_HOST", &*host.url()),
@@ -82,6 +101,46 @@ async fn a_real_docker_is_passed_over_and_so_is_the_socket_when_a_proxy_is_set()
     let variables = [("DOCKER_HOST", &*docker.url()), ("https_proxy", "http://proxy")];
     assert_eq!(Endpoint::find(&inside(directory, &variables)).await.unwrap(), Endpoint::Private);
     assert_eq!(docker.requests("_ping").len(), 1);
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn the_default_connection_counts_where_podman_would_use_it() {
+    let directory = tempfile::tempdir().unwrap();
+    let directory = directory.path();
+    let find = async || Endpoint::find(&inside(directory, &[("https_proxy", "p")])).await.unwrap();
+    let at = |host: &str| Endpoint::Direct(Address::Tcp(host.into()));
+    let of_podman_4 =
+        "[engine]\nactive_service = 'a'\n[engine.service_destinations.a]\nuri = 'tcp://a:1'";
+    configure(directory, "containers.conf", of_podman_4);
+    assert_eq!(find().await, at("a:1"));
+    save(directory, json!({ "Default": "b", "Connections": { "b": { "URI": "tcp://b:1" } } }));
+    assert_eq!(find().await, at("b:1"));
+    mock::program(
+        directory,
+        "podman",
+        "echo '  connection  Manage remote API service destinations'",
+    );
+    assert_eq!(find().await, at("b:1"));
+    mock::program(directory, "podman", "echo '  service     Run API service'");
+    assert_eq!(find().await, Endpoint::Private);
+}
+
+#[tokio::test]
+async fn a_bridge_carries_only_requests_that_have_its_key() {
+    let directory = tempfile::tempdir().unwrap();
+    mock::program(directory.path(), "podman", "exec cat");
+    let bridge = Bridge::open(podman(&inside(directory.path(), &[])).unwrap()).await.unwrap();
+    let Address::Bridge { host, key } = &bridge.address else { panic!("no bridge") };
+    for (path, carried) in
+        [(format!("{key}/a"), "GET /a\r\nConnection: close\r\n"), ("/a".into(), "")]
+    {
+        let (mut stream, mut echo) = (TcpStream::connect(host).await.unwrap(), String::new());
+        stream.write_all(format!("GET {path}\r\n").as_bytes()).await.unwrap();
+        stream.shutdown().await.unwrap();
+        stream.read_to_string(&mut echo).await.unwrap();
+        assert_eq!(echo, carried);
+    }
 }
 
 #[tokio::test]
@@ -174,17 +233,15 @@ async fn saving_streams_from_the_program() {
 async fn a_machine_is_reached_through_ssh() {
     let mock = Mock::new([]);
     let directory = mock.directory.path();
-    let list = json!([{
-        "Name": "m", "URI": "ssh://core@127.0.0.1:5/run/p.sock", "Identity": "/key", "IsMachine": true,
-    }]);
-    mock::program(directory, "podman", &format!("echo '{list}'"));
+    let machine = json!({ "URI": "ssh://core@127.0.0.1:5/run/p.sock", "Identity": "/key", "IsMachine": true });
+    save(directory, json!({ "Connections": { "m": machine } }));
     let script = r#"cd "${0%/*}"; echo "$*" >arguments
         until [ "$1" = -L ]; do shift; done; ln -s "$PWD/sock" "${2%%:*}"; exec cat"#;
     mock::program(directory, "ssh", script);
     let connection = Connection::new(inside(directory, &[("CONTAINER_CONNECTION", "m")]));
     assert_eq!(connection.api().await.unwrap().location, Location::VirtualMachine);
     let arguments = std::fs::read_to_string(directory.join("arguments")).unwrap();
-    assert!(arguments.contains("-l core -p 5 -i /key"), "{arguments}");
+    assert!(arguments.contains("-oIdentitiesOnly=yes -l core -p 5 -i /key"), "{arguments}");
     assert!(arguments.ends_with(":/run/p.sock -- 127.0.0.1 cat\n"), "{arguments}");
 }
 
@@ -200,6 +257,7 @@ async fn info_is_asked_once_and_warns_of_a_single_id() {
     let (first, second) = tokio::try_join!(ask(heard.call()), ask(Call::default())).unwrap();
     assert_eq!(first, second);
     assert_eq!((first.rootless, first.cgroup_version), (true, Some(2)));
+    assert_eq!(first.location, Location::VirtualMachine, "the socket is here, but not the kernel");
     assert_eq!(mock.requests("libpod/info").len(), 1);
     assert!(format!("{:?}", heard.events()).contains("usermod --add-subuids"));
 }
