@@ -63,7 +63,8 @@ pub(crate) fn classify(program: &str, message: String) -> Error {
         "image not available",
         "no network found",
         "no such network",
-    ]) {
+    ]) || message.starts_with("image ") && message.ends_with(": not found")
+    {
         (ErrorKind::NotFound, None)
     } else if says(&["is already used by ID", "already exists"]) {
         (ErrorKind::AlreadyExists, None)

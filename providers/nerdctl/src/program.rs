@@ -90,13 +90,7 @@ impl Program {
             read
         };
         let (finished, _) = tokio::join!(self.finish(command, QUESTION_LIMIT), read);
-        match finished {
-            // Of several things that it is asked about, it still describes those that exist.
-            Err(error) if error.kind != ErrorKind::NotFound || reply.is_empty() => {
-                return Err(error);
-            }
-            _ => {}
-        }
+        finished?;
         let mut values = Vec::new();
         for value in serde_json::Deserializer::from_slice(&reply).into_iter() {
             match value.map_err(|error| self.garbled().caused_by(&error))? {

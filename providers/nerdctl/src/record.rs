@@ -34,10 +34,21 @@ pub(crate) async fn labelled(program: &Program, label: &str) -> Result<Vec<Recor
     }
     let arguments: Vec<_> = INSPECT.into_iter().chain(ids.iter().map(text)).collect();
     match program.ask(&arguments).await {
-        // They have been removed since.
-        Err(error) if error.kind == ErrorKind::NotFound => Ok(Vec::new()),
+        // One has been removed since, and from release 2.0.5 nerdctl then tells of none.
+        Err(error) if error.kind == ErrorKind::NotFound => remaining(program, &ids).await,
         records => Ok(records?.into_iter().map(Record).collect()),
     }
+}
+
+async fn remaining(program: &Program, ids: &[Value]) -> Result<Vec<Record>> {
+    let mut records = Vec::new();
+    for id in ids {
+        match one(program, text(id)).await {
+            Err(error) if error.kind == ErrorKind::NotFound => {}
+            record => records.push(record?),
+        }
+    }
+    Ok(records)
 }
 
 impl Record {

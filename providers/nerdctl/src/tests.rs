@@ -73,11 +73,19 @@ async fn a_dead_or_missing_engine_is_unavailable() {
 #[tokio::test]
 async fn a_list_survives_a_container_that_vanishes() {
     let cases = r#"ps*) echo '"1"' '"2"' ;;
-        *) echo '[{"Labels": {"nerdctl/name": "a", "k": "x=1,y=2"}}]'; fatal 'no such container: 2' ;;"#;
+        *2) fatal 'no such container 2' ;;
+        *) echo '[{"Labels": {"nerdctl/name": "a", "k": "x=1,y=2"}}]' ;;"#;
     let fake = Fake::new(cases, Machine::default());
     let listed = fake.nerdctl.list_containers(Filter::default(), Call::default()).await.unwrap();
     let [one] = &listed.containers[..] else { panic!("{listed:?}") };
     assert_eq!((&*one.name, &*one.labels["k"]), ("a", "x=1,y=2"));
+}
+
+#[test]
+fn a_missing_image_is_known_in_containerd_s_words_too() {
+    let kind = |message: &str| crate::diagnostics::classify("nerdctl", message.into()).kind;
+    assert_eq!(kind(r#"image "a:1": not found"#), ErrorKind::NotFound);
+    assert_eq!(kind("content digest sha256:12: not found"), ErrorKind::Other);
 }
 
 #[tokio::test]
