@@ -22,7 +22,8 @@ impl App {
         provider: Option<String>,
     ) -> Result<Self> {
         let interrupt = Interrupt::listen(terminal.clone())?;
-        let providers = providers(&terminal).prefer(provider.filter(|name| !name.is_empty()));
+        let providers =
+            providers(program, &terminal).prefer(provider.filter(|name| !name.is_empty()));
         Ok(Self { program, terminal, interrupt, providers })
     }
 
@@ -43,13 +44,15 @@ impl App {
 }
 
 /// The first-party providers, most preferred first.
-fn providers(terminal: &Terminal) -> Providers {
+fn providers(program: Program, terminal: &Terminal) -> Providers {
     let providers = Providers::new(terminal.reporter())
-        .detect("podman")
-        .detect("docker")
-        .detect("nerdctl")
         .alias("finch", "nerdctl")
         .alias("nerdctl.lima", "nerdctl");
+    // What calls kind goes on to run the client that kind would have chosen.
+    let providers = match program.is_kind() {
+        true => providers.detect("docker").detect("nerdctl").detect("podman").installed_first(),
+        false => providers.detect("podman").detect("docker").detect("nerdctl"),
+    };
     #[cfg(feature = "builtin-podman")]
     let providers =
         providers.builtin("podman", rekind_plugin_api::provider_entry!(rekind_podman::DEFINITION));

@@ -1,4 +1,4 @@
-//! Who the program says that it is. Linked as `kind`, it answers version checks as kind would.
+//! Who the program says that it is. Linked as `kind`, it stands in for kind.
 
 use std::env::consts;
 use std::ffi::OsString;
@@ -17,7 +17,10 @@ impl Program {
     /// The program as the first word of its command line names it.
     pub(crate) fn run_as(path: Option<OsString>) -> Self {
         let file = path.as_deref().and_then(|path| Path::new(path).file_name()?.to_str());
-        let name = file.map(|file| file.strip_suffix(".exe").unwrap_or(file));
+        let name = file.map(|file| match file.rsplit_once('.') {
+            Some((stem, extension)) if extension.eq_ignore_ascii_case("exe") => stem,
+            _ => file,
+        });
         // The name goes into completion scripts, where it must be one plain word.
         let plain = |name: &&str| {
             name.starts_with(|c: char| c.is_ascii_alphanumeric())
@@ -31,10 +34,15 @@ impl Program {
         self.name
     }
 
+    /// Installers keep the name of the download, as in `kind-v0.32.0` or `kind-linux-amd64`.
+    pub(crate) fn is_kind(self) -> bool {
+        self.name.split('-').next().is_some_and(|it| it.eq_ignore_ascii_case("kind"))
+    }
+
     /// The product that it answers as, then the other one, each with its version.
     fn identities(self) -> [(&'static str, &'static str); 2] {
         let (kind, rekind) = (("kind", KIND_VERSION), ("rekind", REKIND_VERSION));
-        if self.name == "kind" { [kind, rekind] } else { [rekind, kind] }
+        if self.is_kind() { [kind, rekind] } else { [rekind, kind] }
     }
 
     /// `0.33.0`, for `version -q`.

@@ -74,6 +74,14 @@ fn under_the_name_kind_it_answers_as_kind() {
     assert_eq!(kind("version -q"), printed("0.33.0\n"));
     assert_eq!(kind("--version"), printed("kind version 0.33.0\n"));
     assert!(kind("completion zsh").stdout.starts_with("#compdef kind\n"));
+
+    for (name, product) in
+        [("kind-v0.32.0", "kind"), ("kind-windows-amd64.EXE", "kind"), ("kindle", "rekind")]
+    {
+        let link = directory.path().join(name);
+        std::os::unix::fs::symlink(REKIND, &link).unwrap();
+        assert_eq!(see(&mut command(&link, "version"), "").stdout.split(' ').next(), Some(product));
+    }
 }
 
 #[test]

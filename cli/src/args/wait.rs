@@ -28,7 +28,7 @@ impl WaitFlag {
         match verdict {
             Verdict::Ready => Ok(()),
             // kind only warns, and scripts that call it by that name count on going on.
-            Verdict::Late(error) if app.program.name() == "kind" => {
+            Verdict::Late(error) if app.program.is_kind() => {
                 app.terminal.warn(&error, error.hint());
                 Ok(())
             }

@@ -21,8 +21,9 @@ use super::lease::Lease;
 use super::proxy_set::ProxySet;
 use super::{Channel, Options, crds, gateway, ingress, nodes, services};
 use crate::Result;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, remove_helpers};
 use crate::envoy::Proxies;
+use crate::model::NodeContainer;
 
 const HEARTBEAT: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_secs(2);
@@ -39,15 +40,24 @@ pub(super) async fn run(
     let (name, engine) = (cluster.name(), cluster.engine());
     let proxies = Arc::new(Proxies::new(cluster, options.image.as_deref(), options.listen_address));
     let until_deleted = async {
+        let mut known = cluster.clone();
         loop {
             let served = match Cluster::find(engine, name).await {
-                Ok(None) => return crate::cluster::remove_helpers(engine, name).await,
+                Ok(None) => {
+                    match known.confirm_gone(known.nodes().iter().map(NodeContainer::name)).await {
+                        Ok(()) => return remove_helpers(engine, name).await,
+                        Err(error) => Err(error),
+                    }
+                }
                 // Something other than rekind has stopped it, or is deleting it.
                 Ok(Some(now)) if now.running_control_plane().is_err() => {
                     sleep(HEARTBEAT).await;
                     continue;
                 }
-                Ok(Some(now)) => serve(&now, options, &proxies).await,
+                Ok(Some(now)) => {
+                    known = now;
+                    serve(&known, options, &proxies).await
+                }
                 Err(error) => Err(error),
             };
             let Err(error) = served;

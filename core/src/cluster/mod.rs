@@ -60,6 +60,24 @@ impl Cluster {
         Self::named(&self.engine, &self.name).await
     }
 
+    /// Fails if the engine has one of these containers, which a listing has left out. A listing races
+    /// with other changes, so nothing is destroyed on its word alone.
+    pub(crate) async fn confirm_gone(&self, containers: impl Iterator<Item = &str>) -> Result<()> {
+        for container in containers {
+            let details = self.engine.inspect_if_present(container).await?;
+            if details.is_some() {
+                let message = format!(
+                    "the engine has {container}, but does not list it in cluster {:?}",
+                    self.name
+                );
+                return Err(Error::of(ErrorKind::Unavailable, message).with_hint(
+                    "run this command again; if that container is your own, rename it",
+                ));
+            }
+        }
+        Ok(())
+    }
+
     /// Its name.
     pub fn name(&self) -> &str {
         &self.name

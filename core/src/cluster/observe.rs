@@ -113,6 +113,9 @@ pub(crate) async fn observe(cluster: &Cluster, depth: Depth) -> Result<Observed>
         nodes,
         cluster: cluster.clone(),
     };
+    let recorded =
+        observed.recorded.iter().flat_map(|config| &config.nodes).map(|node| &*node.name);
+    cluster.confirm_gone(recorded.filter(|name| observed.node(name).is_none())).await?;
     let (etcd, api) = tokio::join!(etcd_members(&observed), async {
         if depth == Depth::Api { Some(api_objects(&observed).await) } else { None }
     });

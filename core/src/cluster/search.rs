@@ -4,13 +4,13 @@
 //! its silence is a fault only where this machine has a trace of a cluster that no other engine has.
 
 use std::collections::BTreeSet;
-use std::env;
 
 use super::Cluster;
 use crate::engine::Engine;
 use crate::engine::plugin::{Poll, Providers, list};
 use crate::host::kubeconfig::Kubeconfigs;
 use crate::host::{Journal, last_provider};
+use crate::util::env::is_on_path;
 use crate::{Error, ErrorKind, Result};
 
 /// Every cluster that is known of.
@@ -138,8 +138,5 @@ fn mentioned(others: Option<&Kubeconfigs>) -> BTreeSet<String> {
 /// A provider says "unavailable" of an engine that is stopped, and of one that was never there.
 /// Only the first has its program.
 fn is_installed(engine: &str, silence: &Error) -> bool {
-    let program = format!("{engine}{}", env::consts::EXE_SUFFIX);
-    let path = env::var_os("PATH").unwrap_or_default();
-    silence.kind() != ErrorKind::Unavailable
-        || env::split_paths(&path).any(|directory| directory.join(&program).is_file())
+    silence.kind() != ErrorKind::Unavailable || is_on_path(engine)
 }

@@ -21,7 +21,7 @@ pub(crate) async fn forward_port(
     let shell = cluster.shell(node);
     let (details, status) = tokio::try_join!(cluster.engine().inspect(node), shell.status())?;
     // Node ports are on the addresses of the kubelet's families.
-    let wants_ipv6 = status.node_ip().is_some_and(|address| address.is_ipv6());
+    let wants_ipv6 = status.node_ips().first().is_some_and(|address| address.is_ipv6());
     let own = cluster.node(node)?.addresses().into_iter().chain(addresses::held(&details));
     let target = own
         .into_iter()

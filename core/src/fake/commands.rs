@@ -81,6 +81,7 @@ fn act(world: &mut World, name: &str, words: &[&str], input: &[u8]) -> Option<Ve
             node.files.insert((*to).into(), text);
             world.etcd.retain(|(member, _)| !is_forced || member == name);
         }
+        ["touch", path] => drop(node.files.insert((*path).into(), String::new())),
         ["ip", "route", "delete", subnet] => drop(node.routes.remove(*subnet)),
         ["pkill", .., programs] => {
             node.programs.retain(|it, _| !programs.split('|').any(|name| it.starts_with(name)))

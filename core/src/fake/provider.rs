@@ -129,10 +129,8 @@ impl Provider for Fake {
     ) -> Result<Containers> {
         self.answer(format!("list {label}"), |world| {
             let listed = world.containers.iter().filter(|(_, it)| {
-                it.spec
-                    .labels
-                    .get(&label)
-                    .is_some_and(|own| value.as_ref().is_none_or(|it| it == own))
+                let own = it.spec.labels.get(&label).filter(|_| !it.is_unlisted);
+                own.is_some_and(|own| value.as_ref().is_none_or(|it| it == own))
             });
             let describe = |(name, it): (&String, &world::Container)| Container {
                 name: name.clone(),

@@ -39,6 +39,8 @@ pub(crate) struct Container {
     pub programs: BTreeMap<&'static str, usize>,
     pub launches: usize,
     pub has_image: bool,
+    /// Whether listings leave it out.
+    pub is_unlisted: bool,
 }
 
 impl Container {

@@ -18,6 +18,8 @@ pub(crate) const ROUTES: &str = "/kind/rekind/routes";
 pub(crate) const SUBNETS: &str = "/kind/rekind/subnets";
 /// What the boot script has found out. It appears when that script is done.
 pub(crate) const BOOT_FACTS: &str = "/run/rekind/facts";
+/// Says that a node has been readied for its shutdown. An engine goes on with a stop whose caller is gone.
+pub(crate) const STOPPING: &str = "/run/rekind-stopping";
 /// Says that etcd's data has not survived the last shutdown.
 pub(crate) const DATA_LOST: &str = "/run/rekind/lost";
 

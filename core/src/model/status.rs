@@ -5,7 +5,9 @@ use std::net::{IpAddr, SocketAddr};
 use ipnet::IpNet;
 use jiff::Timestamp;
 
-use super::paths::{API_MANIFEST, BOOT_FACTS, ETCD_MANIFEST, KUBELET_CONF, KUBELET_FLAGS};
+use super::paths::{
+    API_MANIFEST, BOOT_FACTS, ETCD_MANIFEST, KUBELET_CONF, KUBELET_FLAGS, STOPPING,
+};
 use crate::util::json::Json;
 use crate::util::yaml;
 
@@ -60,9 +62,15 @@ impl NodeStatus {
         self.kubelet_flag("hostname-override").unwrap_or(self.hostname()).to_lowercase()
     }
 
-    /// The first of the addresses that the kubelet was given.
-    pub(crate) fn node_ip(&self) -> Option<IpAddr> {
-        self.kubelet_flag("node-ip")?.split(',').next()?.parse().ok()
+    /// The addresses that the kubelet was given.
+    pub(crate) fn node_ips(&self) -> Vec<IpAddr> {
+        let list = self.kubelet_flag("node-ip").unwrap_or_default();
+        list.split(',').filter_map(|address| address.parse().ok()).collect()
+    }
+
+    /// The first of those, if the node does not have it any more.
+    pub(crate) fn lost_address(&self) -> Option<IpAddr> {
+        self.node_ips().first().copied().filter(|it| !it.is_unspecified() && !self.has_address(*it))
     }
 
     fn kubelet_flag(&self, name: &str) -> Option<&str> {
@@ -98,7 +106,7 @@ impl NodeStatus {
     }
 
     pub(crate) fn is_shutting_down(&self) -> bool {
-        self.text("system").trim() == "stopping"
+        self.has(STOPPING) || self.text("system").trim() == "stopping"
     }
 
     /// A property of a systemd service.

@@ -1,5 +1,6 @@
 //! What is asked of a node that has been made, by whichever release or by kind.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
@@ -10,7 +11,7 @@ use crate::model::files::{archive, unpack};
 use crate::model::paths::{
     ADMIN_CONF, API_MANIFEST, BOOT_FACTS, CNI_CONFIG, DATA_LOST, ETC_HOSTS, ETCD_MANIFEST, HOSTS,
     KEEP_SCRIPT, KUBEADM_CONF, KUBELET_CONF, KUBELET_FLAGS, LEAVING, NETWORK_SCRIPT, RECORD,
-    ROUTES, SUBNETS, SUPER_ADMIN_CONF, VERSION,
+    ROUTES, STOPPING, SUBNETS, SUPER_ADMIN_CONF, VERSION,
 };
 use crate::model::{Files, NodeFile, NodeStatus};
 use crate::plan::boot::keeper_files;
@@ -20,7 +21,7 @@ use crate::{Error, ErrorKind, Result};
 const STATUS: &str = include_str!("scripts/status");
 const REVIVE: &str = include_str!("scripts/revive");
 /// The files that every status has, where they exist.
-const STATUS_FILES: [&str; 18] = [
+const STATUS_FILES: [&str; 19] = [
     ADMIN_CONF,
     API_MANIFEST,
     BOOT_FACTS,
@@ -36,6 +37,7 @@ const STATUS_FILES: [&str; 18] = [
     LEAVING,
     RECORD,
     ROUTES,
+    STOPPING,
     SUBNETS,
     SUPER_ADMIN_CONF,
     VERSION,
@@ -175,10 +177,16 @@ impl<'a> NodeShell<'a> {
         }
         self.run(&["systemctl", "stop", "rekind-keep"]).await?;
         if !self.succeeds(&["systemctl", "is-failed", "rekind-keep"]).await? {
-            return Ok(None);
+            return self.run(&["touch", STOPPING]).await.map(|()| None);
         }
         let cause = super::health::why_not_kept(&self.status_with_logs().await?);
         Ok(Some(format!("what it holds in memory cannot be saved: {cause}")))
+    }
+
+    /// Takes [`quiesce`](Self::quiesce) back.
+    pub(crate) async fn carry_on(&self) -> Result<()> {
+        self.run(&["rm", "-f", STOPPING]).await?;
+        self.run(&["systemctl", "start", "kubelet"]).await
     }
 
     /// A node that kind or release 0.1 made gets what carries its memory over a shutdown.
@@ -200,12 +208,10 @@ impl<'a> NodeShell<'a> {
         Ok(())
     }
 
-    /// kind lets the engine choose a node's address at every start. Where the image's entrypoint has
+    /// With no fixed addresses, the engine chooses a node's at every start. Where the image's entrypoint has
     /// not rewritten the old one, the node answers at both, unless another container has taken it.
-    async fn recover_address(&self, status: &NodeStatus) -> Result<()> {
-        let is_lost = |status: &NodeStatus| {
-            status.node_ip().filter(|it| it.is_ipv4() && !status.has_address(*it))
-        };
+    pub(crate) async fn recover_address(&self, status: &NodeStatus) -> Result<()> {
+        let is_lost = |status: &NodeStatus| status.lost_address().filter(IpAddr::is_ipv4);
         if is_lost(status).is_none() {
             return Ok(());
         }
@@ -219,7 +225,9 @@ impl<'a> NodeShell<'a> {
             self.engine.command(self.name, ["ip", "neighbour", "show", &old]).run().await?;
         if String::from_utf8_lossy(&neighbour).contains("lladdr") {
             let message = format!("its address was {old}, which another container now has");
-            return Err(Error::of(ErrorKind::Damaged, message).context(self.name));
+            return Err(Error::of(ErrorKind::Damaged, message).context(self.name).with_hint(
+                "stop that container and this cluster, start the cluster, and then start that container",
+            ));
         }
         self.run(&["ip", "address", "add", &format!("{old}/32"), "dev", "eth0"]).await
     }

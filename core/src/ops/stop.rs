@@ -26,7 +26,7 @@ async fn quiesce_all(cluster: &Cluster) -> Result<()> {
     let refused = Error::gather_from(join_all(alive().map(|node| quiesce(cluster, node))).await);
     if refused.is_err() {
         for node in alive() {
-            cluster.shell(node.name()).run(&["systemctl", "start", "kubelet"]).await?;
+            cluster.shell(node.name()).carry_on().await?;
         }
     }
     refused

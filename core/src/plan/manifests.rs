@@ -10,6 +10,8 @@ use crate::{Error, Result};
 /// Comments by which an image's CNI manifest asks to be filled in.
 const WANTS_SUBNET: &str = "would you kindly template this file";
 const WANTS_ENDPOINT: &str = "would you kindly patch this file";
+/// The one object in the manifest of an image that was built without kindnetd.
+const STATIC_NETWORK: &str = "rekind-pod-network";
 
 pub(super) fn cni(config: &Config, survey: &Survey) -> Result<Vec<Value>> {
     let Some(mut text) = survey.cni_manifest.clone().filter(|_| config.networking.default_cni)
@@ -34,7 +36,25 @@ pub(super) fn cni(config: &Config, survey: &Survey) -> Result<Vec<Value>> {
             }
         }
     }
+    if objects.iter().any(|object| object["metadata"]["name"] == STATIC_NETWORK) {
+        objects.push(idle_kindnet());
+    }
     Ok(objects)
+}
+
+/// Garden tells a kind cluster by this DaemonSet, and scripts wait for its rollout. It selects no node.
+fn idle_kindnet() -> Value {
+    let labels = json!({ "app": "kindnet", "k8s-app": "kindnet" });
+    let pod = json!({
+        "nodeSelector": { "rekind.dev/kindnet": "unused" },
+        "containers": [{ "name": "kindnet-cni", "image": "docker.io/kindest/kindnetd" }],
+    });
+    json!({
+        "apiVersion": "apps/v1",
+        "kind": "DaemonSet",
+        "metadata": { "name": "kindnet", "namespace": "kube-system", "labels": labels },
+        "spec": { "selector": { "matchLabels": labels }, "template": { "metadata": { "labels": labels }, "spec": pod } },
+    })
 }
 
 fn objects_in(manifest: &str) -> Result<Vec<Value>> {

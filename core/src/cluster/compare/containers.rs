@@ -111,6 +111,11 @@ fn inside(node: &ObservedNode) -> Option<(String, Repair)> {
                 Repair::Manual(ErrorKind::Damaged, hint),
             ))
         }
+        // A fixed address is compared with the engine's account, and kind's entrypoint adopts a new one.
+        Ok(status) if node.container.is_ours() && node.container.addresses().is_empty() => {
+            let lost = status.lost_address().filter(|_| !node.addresses().is_empty())?;
+            Some((format!("{name} has lost its address {lost}"), Repair::RestoreAddress))
+        }
         Ok(_) => None,
     }
 }

@@ -56,6 +56,7 @@ pub(crate) enum Repair {
     Start,
     Restart,
     Reconnect(Attachment),
+    RestoreAddress,
     LookAgain,
     CreateLoadBalancer,
     ConfigureLoadBalancer(Vec<NodeFile>),

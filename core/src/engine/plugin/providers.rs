@@ -15,6 +15,7 @@ use super::race::PATIENCE;
 use super::search::SearchPath;
 use super::table::{Origin, Plugin};
 use crate::engine::Engine;
+use crate::util::env::is_on_path;
 use crate::{Error, ErrorKind, Reporter, Result};
 
 const PROVIDER: &str = "REKIND_PROVIDER";
@@ -28,6 +29,8 @@ pub struct Providers {
     reporter: Reporter,
     environment: Environment,
     detected: Vec<String>,
+    /// Those of them whose client the user is likely to run next.
+    expected: Vec<String>,
     builtins: BTreeMap<String, Entry>,
     aliases: BTreeMap<String, String>,
     preferred: Option<String>,
@@ -86,6 +89,7 @@ impl Providers {
             reporter,
             environment,
             detected: Vec::new(),
+            expected: Vec::new(),
             builtins: BTreeMap::new(),
             aliases: BTreeMap::new(),
             preferred: None,
@@ -108,6 +112,20 @@ impl Providers {
     pub fn detect(mut self, name: impl Into<String>) -> Self {
         self.detected.push(name.into());
         self
+    }
+
+    /// Of the engines that are detected so far, prefers those whose client is on the `PATH`, and
+    /// says so if one of those has to be passed over.
+    #[must_use]
+    pub fn installed_first(mut self) -> Self {
+        let is_installed = |name: &String| {
+            let aliases = self.aliases.iter().filter(|(_, it)| *it == name).map(|(alias, _)| alias);
+            aliases.chain([name]).any(|program| is_on_path(program))
+        };
+        let (installed, others): (Vec<_>, _) =
+            self.detected.iter().cloned().partition(is_installed);
+        self.detected = [&installed[..], &others].concat();
+        Self { expected: installed, ..self }
     }
 
     /// Adds a linked-in provider, from [`provider_entry!`](rekind_plugin_api::provider_entry).
@@ -137,14 +155,14 @@ impl Providers {
         if let Some(name) = self.asked_for() {
             return self.connect(name);
         }
-        let mut engines = self.ask_all(answering, |_| true).await?.answers;
-        let engine = engines.pop().ok_or_else(no_engine)?;
+        let Poll { mut answers, silent } = self.ask_all(answering, |_| true).await?;
+        let engine = answers.pop().ok_or_else(no_engine)?;
         // A missing engine is common. A missing library is a broken installation.
-        for name in self.detected.iter().take_while(|name| self.unaliased(name) != engine.name()) {
-            if let Err(error) = self.plugin(name)
-                && error.kind() == ErrorKind::Unavailable
-            {
+        for (name, error) in silent.into_iter().filter(|(_, error)| is_common(error)) {
+            if self.plugin(name).is_err() {
                 self.warn_of_skipping(name, error);
+            } else if self.expected.iter().any(|it| it == name) {
+                self.reporter.note(format!("Using {} instead of {name}: {error}", engine.name()));
             }
         }
         Ok(engine)
@@ -224,12 +242,9 @@ impl Providers {
     ) -> Result<Poll<'_, T>> {
         let poll = self.poll(ask, settles).await?;
         for (name, error) in &poll.silent {
-            match error.kind() {
-                // Few machines have every engine, and let the user reach it.
-                ErrorKind::Unavailable | ErrorKind::PermissionDenied => {
-                    tracing::debug!("skipping {name}: {error}")
-                }
-                _ => self.warn_of_skipping(name, error.clone()),
+            match is_common(error) {
+                true => tracing::debug!("skipping {name}: {error}"),
+                false => self.warn_of_skipping(name, error.clone()),
             }
         }
         Ok(poll)
@@ -318,6 +333,11 @@ async fn probe(engine: &Engine) -> Result<Probe> {
 
 async fn answering(engine: Engine) -> Result<Engine> {
     probe(&engine).await.map(|_| engine)
+}
+
+/// Few machines have every engine, and let the user reach it.
+fn is_common(silence: &Error) -> bool {
+    matches!(silence.kind(), ErrorKind::Unavailable | ErrorKind::PermissionDenied)
 }
 
 fn no_engine() -> Error {

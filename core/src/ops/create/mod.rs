@@ -81,8 +81,11 @@ async fn make(
 }
 
 fn network_name(engine: &Engine, config: &Config) -> String {
-    let variable_name = format!("KIND_EXPERIMENTAL_{}_NETWORK", engine.name().to_uppercase());
-    let Some(name) = variable(&variable_name) else {
+    // Scripts set only Docker's, whichever engine answers to `docker` on the machine that runs them.
+    let variable_names = [&engine.name().to_uppercase(), "DOCKER"]
+        .map(|it| format!("KIND_EXPERIMENTAL_{it}_NETWORK"));
+    let given = variable_names.iter().find_map(|name| Some((name, variable(name)?)));
+    let Some((variable_name, name)) = given else {
         let own = config.settings.subnet.map(addresses::subnet_network);
         return own.unwrap_or(addresses::DEFAULT_NETWORK.into());
     };

@@ -198,8 +198,8 @@ async fn ensure_network(
     }
     if !network.fixed_addresses {
         engine.reporter().warn(
-                format!("network {name:?} gives no fixed addresses, so the cluster may not survive a restart"),
-                "delete the clusters on it; the network is then made anew",
+                format!("network {name:?} gives no fixed addresses, so the cluster can have no snapshot, and needs `start cluster` after a reboot"),
+                "to get them, restart the engine or remove the containers on that network, and make the cluster anew",
             );
     }
     Ok(network)

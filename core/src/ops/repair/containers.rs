@@ -17,14 +17,14 @@ use crate::{Error, ErrorKind, Result, Step};
 /// How long pods have to end, before their node is killed.
 pub(crate) const GRACE_SECONDS: u32 = 10;
 /// How long a container that is between two states is left to itself.
-pub(super) const MOMENT: Duration = Duration::from_secs(2);
+const MOMENT: Duration = Duration::from_secs(2);
 
 /// The outcome for each of `due`.
 pub(super) async fn power_on(observed: &Observed, due: &[Difference]) -> Vec<Result<()>> {
     let (cluster, mut outcomes) = (&observed.cluster, Vec::new());
     // In the order of their names if the engine chooses addresses, as it then repeats its choice.
     let at_once = cluster.engine().can(capability::PARALLEL_START)
-        && cluster.nodes().iter().all(NodeContainer::is_ours);
+        && cluster.nodes().iter().all(|it| !it.addresses().is_empty());
     let start = async {
         for batch in due.chunks(if at_once { due.len() } else { 1 }) {
             outcomes.extend(join_all(batch.iter().map(|it| one(observed, it))).await);
@@ -45,7 +45,7 @@ pub(super) async fn power_on(observed: &Observed, due: &[Difference]) -> Vec<Res
     outcomes
 }
 
-async fn one(observed: &Observed, difference: &Difference) -> Result<()> {
+pub(super) async fn one(observed: &Observed, difference: &Difference) -> Result<()> {
     let (engine, name) = (observed.cluster.engine(), &*difference.container);
     match &difference.repair {
         Repair::Start => {}

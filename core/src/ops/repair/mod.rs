@@ -2,6 +2,7 @@
 //!
 //! Every repair can be repeated, and leaves a state that the next observation can read.
 
+mod addresses;
 pub(super) mod containers;
 mod endpoint;
 mod etcd;
@@ -12,7 +13,6 @@ use std::collections::{HashMap, HashSet};
 use std::mem::{Discriminant, discriminant};
 
 use futures_util::future::join_all;
-use tokio::time::sleep;
 
 use super::interrupted;
 use super::provision::{Provision, join};
@@ -96,6 +96,10 @@ impl Repairs {
                 return Error::gather(errors).map(|()| observed);
             };
             due.retain(|it| it.stage == stage);
+            // Addresses are sorted out among containers that all run.
+            if due.iter().any(|it| !matches!(it.repair, Repair::RestoreAddress)) {
+                due.retain(|it| !matches!(it.repair, Repair::RestoreAddress));
+            }
             // Each of these changes what the next must do.
             if matches!(stage, Stage::Etcd | Stage::Members) {
                 due.truncate(1);
@@ -148,69 +152,75 @@ impl Repairs {
 
     /// The outcome for each of `due`, which are of one stage.
     async fn act(&mut self, observed: &Observed, due: &[Difference]) -> Vec<Result<()>> {
-        let mut outcomes = Vec::new();
-        match due.first().map(|it| it.stage) {
-            Some(Stage::Containers) => return containers::power_on(observed, due).await,
-            Some(Stage::Kubelets) => {
-                let nodes = Vec::from_iter(due.iter().map(|it| &*it.container));
-                return vec![revive::nodes(observed, &nodes).await];
-            }
-            _ if due.iter().all(|it| matches!(it.repair, Repair::UpdateNetwork(_))) => {
-                return join_all(due.iter().map(|it| mend(observed, it))).await;
-            }
-            _ => {}
+        let containers = Vec::from_iter(due.iter().map(|it| &*it.container));
+        let all = |is: fn(&Repair) -> bool| due.iter().all(|it| is(&it.repair));
+        // These go together, and so at once.
+        if all(|it| matches!(it, Repair::RestoreAddress)) {
+            return vec![addresses::restore(observed, &containers).await];
         }
+        if all(|it| matches!(it, Repair::Revive)) {
+            return vec![revive::nodes(observed, &containers).await];
+        }
+        if due.iter().all(|it| it.stage == Stage::Containers) {
+            return containers::power_on(observed, due).await;
+        }
+        let updates = Vec::from_iter(due.iter().filter_map(|it| match &it.repair {
+            Repair::UpdateNetwork(update) => Some((observed.cluster.shell(&it.container), update)),
+            _ => None,
+        }));
+        if updates.len() == due.len() {
+            return join_all(updates.iter().map(|(node, update)| node.update_network(update)))
+                .await;
+        }
+        let mut outcomes = Vec::new();
         for difference in due {
-            outcomes.push(match &difference.repair {
-                Repair::CreateLoadBalancer => {
-                    self.provision(async |it| endpoint::replace(it, observed).await).await
-                }
-                Repair::CreateRegistry => {
-                    self.provision(async |it| join::add_registry(it, observed).await).await
-                }
-                Repair::Recreate => {
-                    self.provision(async |it| {
-                        members::recreate(it, observed, &difference.container).await
-                    })
-                    .await
-                }
-                _ => mend(observed, difference).await,
-            });
+            outcomes.push(self.mend(observed, difference).await);
         }
         outcomes
     }
-}
 
-/// The repairs that make no node, and need no company.
-async fn mend(observed: &Observed, difference: &Difference) -> Result<()> {
-    let (cluster, container) = (&observed.cluster, &*difference.container);
-    match &difference.repair {
-        Repair::ConfigureLoadBalancer(files) => {
-            endpoint::configure(cluster, container, files).await
-        }
-        Repair::Repoint => endpoint::repoint(observed).await,
-        Repair::AwaitEtcd => etcd::await_member(observed, container).await,
-        Repair::ForceNewEtcdCluster => etcd::force_new_cluster(observed, container).await,
-        Repair::UnforceEtcd => etcd::unforce(observed, container).await,
-        Repair::RemoveEtcdMember(id) => etcd::remove_members(observed, |it| it.id == *id).await,
-        Repair::TakeOut => members::take_out(observed, container).await,
-        Repair::Register => members::register(observed, container).await,
-        Repair::DeleteNode(node) => nodes::delete(&observed.api()?.client, node).await,
-        Repair::Uncordon(node) => drain::uncordon(&observed.api()?.client, node).await,
-        Repair::UntaintControlPlanes => {
-            nodes::untaint_control_planes(&observed.api()?.client).await
-        }
-        Repair::UpdateNetwork(update) => cluster.shell(container).update_network(update).await,
-        Repair::ForwardPort(forward, node) => forward_port(cluster, forward, node, &[]).await,
-        Repair::RemovePort(forward) => {
-            cluster.engine().remove(container).await?;
-            cluster.reporter().note(format!("Deleted the port {forward}, whose node is deleted"));
-            Ok(())
-        }
-        // LookAgain, and those that `act` has carried out.
-        _ => {
-            sleep(containers::MOMENT).await;
-            Ok(())
+    async fn mend(&mut self, observed: &Observed, difference: &Difference) -> Result<()> {
+        let (cluster, container) = (&observed.cluster, &*difference.container);
+        match &difference.repair {
+            Repair::Start | Repair::Restart | Repair::Reconnect(_) | Repair::LookAgain => {
+                containers::one(observed, difference).await
+            }
+            Repair::RestoreAddress => addresses::restore(observed, &[container]).await,
+            Repair::CreateLoadBalancer => {
+                self.provision(async |it| endpoint::replace(it, observed).await).await
+            }
+            Repair::ConfigureLoadBalancer(files) => {
+                endpoint::configure(cluster, container, files).await
+            }
+            Repair::Repoint => endpoint::repoint(observed).await,
+            Repair::AwaitEtcd => etcd::await_member(observed, container).await,
+            Repair::ForceNewEtcdCluster => etcd::force_new_cluster(observed, container).await,
+            Repair::UnforceEtcd => etcd::unforce(observed, container).await,
+            Repair::RemoveEtcdMember(id) => etcd::remove_members(observed, |it| it.id == *id).await,
+            Repair::Revive => revive::nodes(observed, &[container]).await,
+            Repair::TakeOut => members::take_out(observed, container).await,
+            Repair::Register => members::register(observed, container).await,
+            Repair::Recreate => {
+                self.provision(async |it| members::recreate(it, observed, container).await).await
+            }
+            Repair::DeleteNode(node) => nodes::delete(&observed.api()?.client, node).await,
+            Repair::Uncordon(node) => drain::uncordon(&observed.api()?.client, node).await,
+            Repair::UntaintControlPlanes => {
+                nodes::untaint_control_planes(&observed.api()?.client).await
+            }
+            Repair::UpdateNetwork(update) => cluster.shell(container).update_network(update).await,
+            Repair::ForwardPort(forward, node) => forward_port(cluster, forward, node, &[]).await,
+            Repair::RemovePort(forward) => {
+                cluster.engine().remove(container).await?;
+                cluster
+                    .reporter()
+                    .note(format!("Deleted the port {forward}, whose node is deleted"));
+                Ok(())
+            }
+            Repair::CreateRegistry => {
+                self.provision(async |it| join::add_registry(it, observed).await).await
+            }
+            Repair::Manual(..) => difference.refusal().map_or(Ok(()), Err),
         }
     }
 }

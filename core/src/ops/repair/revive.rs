@@ -10,6 +10,7 @@ use crate::cluster::observe::{Observed, ObservedNode};
 use crate::kubernetes::Readiness;
 use crate::kubernetes::etcd::{EtcdClient, outvoted};
 use crate::model::NodeContainer;
+use crate::model::paths::DATA_LOST;
 use crate::node::health;
 use crate::util::symptoms;
 use crate::util::text::{last_lines, plain};
@@ -68,7 +69,7 @@ async fn node(observed: &Observed, name: &str) -> Result<()> {
 /// Adds a container's last words if it has stopped, and the way on.
 pub(super) async fn explain(observed: &Observed, container: &str, mut error: Error) -> Error {
     let (cluster, engine) = (&observed.cluster, observed.cluster.engine());
-    if error.to_string().ends_with("would start empty") {
+    if cluster.shell(container).status().await.is_ok_and(|it| it.has(DATA_LOST)) {
         return error.with_kind(ErrorKind::Damaged).with_hint(
             "a crash takes what is in memory: delete the cluster and restore a snapshot or make it anew, \
              or, if other control planes still have the data, delete this node with --force",

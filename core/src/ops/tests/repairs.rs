@@ -183,3 +183,23 @@ fn a_load_balancer_is_missed_even_if_no_second_control_plane_ever_came() {
     Start.on(&mut world).unwrap();
     assert_eq!((&*healthy(&world), world.containers.len()), ("control-plane", 2));
 }
+
+#[test]
+fn a_node_that_a_listing_leaves_out_is_not_taken_for_gone() {
+    let mut world = made("controlPlanes: 2");
+    world.container("c-control-plane2").is_unlisted = true;
+    let error = Start.on(&mut world).unwrap_err();
+    assert!(error.to_string().contains("has c-control-plane2, but does not list it"), "{error}");
+    assert_eq!(healthy(&world), "control-plane control-plane2");
+}
+
+#[test]
+fn a_stop_that_the_engine_may_still_be_carrying_out_is_seen_through() {
+    let mut world = made("workers: 0");
+    let calls = Stop.with(&mut world.clone(), None).calls;
+    let stop = calls.iter().position(|call| call == "stop c-control-plane").unwrap();
+    Stop.with(&mut world, Some(Fault::Fail(stop))).outcome.unwrap().unwrap_err();
+    assert_eq!(world.containers["c-control-plane"].state, State::Running);
+    assert!(Start.with(&mut world, None).calls.contains(&calls[stop]));
+    assert_eq!(healthy(&world), "control-plane");
+}

@@ -93,6 +93,26 @@ async fn a_cluster_that_only_a_kubeconfig_knows_may_be_on_a_silent_engine_that_i
 }
 
 #[tokio::test]
+async fn an_installed_engine_can_be_preferred_and_is_then_missed_aloud() {
+    // Only `sh` is the name of a program.
+    for (macros, chosen, notes) in [(&[][..], "sh", 0), (&DEAD, "uninstalled", 1)] {
+        let bench = Bench::new();
+        bench.compile("uninstalled", &[]);
+        bench.compile("sh", macros);
+        let providers = bench.providers().detect("uninstalled").detect("sh").installed_first();
+        assert_eq!(providers.engine().await.unwrap().name(), chosen);
+        assert_eq!(
+            bench
+                .said()
+                .iter()
+                .filter(|it| it.starts_with("Using uninstalled instead of sh"))
+                .count(),
+            notes
+        );
+    }
+}
+
+#[tokio::test]
 async fn a_missing_library_is_named_if_its_engine_would_have_been_preferred() {
     let bench = Bench::new();
     bench.compile("good", &[]);
