@@ -17,6 +17,10 @@ pub struct Here {
 impl Here {
     /// Asks the kernel.
     pub fn read() -> Self {
+        // Windows would look for these files on the current drive.
+        if !cfg!(target_os = "linux") {
+            return Self::default();
+        }
         let setting = |name| fs::read_to_string(format!("/proc/sys/kernel/{name}"));
         let [kernel, name] = ["osrelease", "hostname"]
             .map(|name| setting(name).map(|text| text.trim().to_owned()).unwrap_or_default());

@@ -16,7 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Address;
 
-const MAX_REQUEST_LINE_BYTES: u64 = 64 * 1024;
+const MAX_HEAD_BYTES: u64 = 64 * 1024;
 
 /// It serves until it is dropped.
 pub(super) struct Bridge {
@@ -49,14 +49,17 @@ impl Bridge {
 
 async fn carry(client: TcpStream, relay: Command, key: String) -> Result<()> {
     client.set_nodelay(true)?;
-    let (mut client, mut line) = (BufReader::new(client), String::new());
-    (&mut client).take(MAX_REQUEST_LINE_BYTES).read_line(&mut line).await?;
-    let request =
-        line.split_once(' ').and_then(|(method, rest)| Some((method, rest.strip_prefix(&key)?)));
+    let (mut client, mut head) = (BufReader::new(client), String::new());
+    let mut start = (&mut client).take(MAX_HEAD_BYTES);
+    while start.read_line(&mut head).await? > 0 && !head.ends_with("\r\n\r\n") {}
+    let request = head
+        .split_once(' ')
+        .and_then(|(method, rest)| Some((method, rest.strip_prefix(&key)?.strip_suffix("\r\n")?)));
     let (method, rest) = request.ok_or(io::Error::from(io::ErrorKind::PermissionDenied))?;
     let mut podman = Relayed::start(relay)?;
-    // A second request on this connection would keep its key, so there is to be none.
-    podman.write_all(format!("{method} {rest}Connection: close\r\n").as_bytes()).await?;
+    // A second request on this connection would keep its key, so there is to be none. The header
+    // comes last, since Podman looks for an upgrade only in the first of that name.
+    podman.write_all(format!("{method} {rest}Connection: close\r\n\r\n").as_bytes()).await?;
     copy_bidirectional(&mut client, &mut podman).await?;
     Ok(())
 }

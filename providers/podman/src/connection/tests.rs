@@ -133,10 +133,10 @@ async fn a_bridge_carries_only_requests_that_have_its_key() {
     let bridge = Bridge::open(podman(&inside(directory.path(), &[])).unwrap()).await.unwrap();
     let Address::Bridge { host, key } = &bridge.address else { panic!("no bridge") };
     for (path, carried) in
-        [(format!("{key}/a"), "GET /a\r\nConnection: close\r\n"), ("/a".into(), "")]
+        [(format!("{key}/a"), "GET /a\r\nA: b\r\nConnection: close\r\n\r\n"), ("/a".into(), "")]
     {
         let (mut stream, mut echo) = (TcpStream::connect(host).await.unwrap(), String::new());
-        stream.write_all(format!("GET {path}\r\n").as_bytes()).await.unwrap();
+        stream.write_all(format!("GET {path}\r\nA: b\r\n\r\n").as_bytes()).await.unwrap();
         stream.shutdown().await.unwrap();
         stream.read_to_string(&mut echo).await.unwrap();
         assert_eq!(echo, carried);
