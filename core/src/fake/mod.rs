@@ -87,7 +87,7 @@ pub(crate) fn run<T>(
 }
 
 impl Fake {
-    fn world(&self) -> MutexGuard<'_, World> {
+    pub(crate) fn world(&self) -> MutexGuard<'_, World> {
         self.0.world.lock().unwrap()
     }
 

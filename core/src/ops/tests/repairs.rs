@@ -1,11 +1,14 @@
 //! What a user, a dashboard or a crash can do to a cluster, and what is done about it.
 
+use std::time::Duration;
+
 use rekind_plugin_api::message::State;
+use tokio::time::sleep;
 
 use super::Command::*;
 use super::*;
-use crate::ErrorKind;
 use crate::model::paths::{KUBELET_CONF, RECORD, SUBNETS};
+use crate::{ErrorKind, cloud};
 
 const SHAPE: &str = "controlPlanes: 3, workers: 1, registry: true, ports: ['8080:30080']";
 const NODES: &str = "control-plane control-plane2 control-plane3 worker";
@@ -191,6 +194,26 @@ fn a_node_that_a_listing_leaves_out_is_not_taken_for_gone() {
     let error = Start.on(&mut world).unwrap_err();
     assert!(error.to_string().contains("has c-control-plane2, but does not list it"), "{error}");
     assert_eq!(healthy(&world), "control-plane control-plane2");
+}
+
+#[test]
+fn the_cloud_provider_keeps_a_registry_whose_cluster_a_listing_leaves_out() {
+    let containers_after = |change: fn(&mut World)| {
+        let mut world = made("registry: true");
+        let run = fake::run(&mut world, None, async |engine, fake| {
+            let cluster = cluster(engine).await?;
+            change(&mut fake.world());
+            cloud::run_for(&cluster, &cloud::Options::default(), sleep(Duration::from_secs(9)))
+                .await
+        });
+        run.outcome.unwrap().unwrap();
+        Vec::from_iter(world.containers.into_keys())
+    };
+    assert_eq!(
+        containers_after(|world| world.container("c-control-plane").is_unlisted = true),
+        ["c-control-plane", "c-registry"]
+    );
+    assert!(containers_after(|world| drop(world.containers.remove("c-control-plane"))).is_empty());
 }
 
 #[test]
