@@ -19,7 +19,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        stages: [lint unit, sandbox, stock, vm, faults]
+        stages: [lint unit, sandbox, stock, vm, faults, engines, machine, clients]
         include:
           - stages: stock
             image: docker://docker.io/kindest/node:v1.37.0@sha256:a1ed56cfb0e7b93589bdf97c8cd566405a265939e3620fc4f5de89adff580ae5
@@ -51,14 +51,27 @@ jobs:
           sudo chown -R "$USER" target ~/.cargo
 
   package:
-    runs-on: ubuntu-22.04 # The older its glibc, the more machines the packages run on.
+    strategy:
+      matrix:
+        # The older its glibc, the more machines the packages run on.
+        include:
+          - {target: x86_64-unknown-linux-gnu, runner: ubuntu-22.04}
+          - {target: aarch64-unknown-linux-gnu, runner: ubuntu-22.04, tools: gcc-aarch64-linux-gnu}
+          - {target: x86_64-pc-windows-gnu, runner: ubuntu-24.04, tools: gcc-mingw-w64-x86-64}
+          - {target: aarch64-apple-darwin, runner: macos-15}
+          - {target: x86_64-apple-darwin, runner: macos-15}
+    runs-on: ${{ matrix.runner }}
     steps:
       - uses: actions/checkout@v4
       - uses: Swatinem/rust-cache@v2
-      - run: rustup update stable && cli/package
+        with:
+          key: ${{ matrix.target }}
+      - if: matrix.tools
+        run: sudo apt-get update && sudo apt-get install -y ${{ matrix.tools }}
+      - run: rustup update stable && cli/package ${{ matrix.target }}
       - uses: actions/upload-artifact@v4
         with:
-          name: packages
+          name: ${{ matrix.target }}
           path: target/dist
 
   # Every pinned image on every engine, outside the testbed and with the published Envoy.
@@ -77,7 +90,7 @@ jobs:
     steps:
       - uses: actions/download-artifact@v4
         with:
-          name: packages
+          name: x86_64-unknown-linux-gnu
       - run: sudo apt-get install -y ./rekind_*.deb
       - name: Install nerdctl, for the runner's own containerd
         if: matrix.engine == 'nerdctl'
