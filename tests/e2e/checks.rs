@@ -1,6 +1,6 @@
 //! What several tests ask of a cluster.
 
-use rekind_tests::{Change, Cluster, NODE_IMAGE, Output, Shell, quote, testbed};
+use rekind_tests::{Change, Cluster, NODE_IMAGE, Output, Scratch, Shell, quote, testbed};
 use serde_json::json;
 
 pub(crate) const HEADER: &str = "kind: Cluster\napiVersion: kind.x-k8s.io/v1alpha4\n";
@@ -8,18 +8,33 @@ pub(crate) const PAGE: &str = "hello from a pod";
 
 /// `dev`, with one of its rootless engines chosen, and that engine's client in `$ENGINE`.
 pub(crate) fn dev_on(engine: &str) -> Shell {
-    testbed(&["load", "dev", engine]);
-    let dev = Shell::sandbox("dev").env("KIND_EXPERIMENTAL_PROVIDER", engine).env("ENGINE", engine);
+    user_on("dev", engine)
+}
+
+pub(crate) fn user_on(user: &str, engine: &str) -> Shell {
+    testbed(&["load", user, engine]);
+    let shell =
+        Shell::sandbox(user).env("KIND_EXPERIMENTAL_PROVIDER", engine).env("ENGINE", engine);
     let (name, value) = match engine {
-        "docker" => ("DOCKER_HOST", dev.run("echo unix://$XDG_RUNTIME_DIR/docker.sock")),
-        _ => return dev,
+        "docker" => ("DOCKER_HOST", shell.run("echo unix://$XDG_RUNTIME_DIR/docker.sock")),
+        _ => return shell,
     };
-    dev.env(name, &value)
+    shell.env(name, &value)
 }
 
 /// As [`dev_on`] Podman, unless `TESTBED_ENGINE` names another.
 pub(crate) fn dev() -> Shell {
     dev_on(&std::env::var("TESTBED_ENGINE").unwrap_or_else(|_| "podman".into()))
+}
+
+/// `dev` with Docker and Podman both running and neither chosen, and rekind as `kind` in the directory.
+pub(crate) fn linked_as_kind() -> (Shell, Scratch) {
+    let socket = dev_on("docker").run("echo $DOCKER_HOST");
+    let dev = Shell::sandbox("dev");
+    let links = dev.scratch();
+    let path =
+        dev.run(format!("ln -s $(command -v rekind) {0}/kind; echo {0}:$PATH", links.path()));
+    (dev.env("PATH", &path).env("DOCKER_HOST", &socket).env("ENGINE", "docker"), links)
 }
 
 /// What `rekind get` prints as JSON.
@@ -59,6 +74,17 @@ pub(crate) fn fetch_in_pod(cluster: &Cluster, host: &str) -> String {
     cluster
         .shell()
         .eventually(format!("kubectl exec client -- timeout 5 wget -qO- 'http://{host}'"))
+}
+
+/// Stops the cluster's containers one by one with the engine's client, and starts them in the
+/// opposite order, as the buttons of a dashboard would.
+#[track_caller]
+pub(crate) fn switch_off_and_on(cluster: &Cluster) {
+    cluster.shell().run(
+        "nodes=$(rekind get nodes); PATH=$PATH:/usr/sbin
+        for node in $nodes; do $ENGINE stop $node; done
+        for node in $(tac <<<$nodes); do $ENGINE start $node; done",
+    );
 }
 
 /// The command line of a component that runs on the first control plane, a word a line.

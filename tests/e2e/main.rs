@@ -1,20 +1,26 @@
 //! Tests of the real program on real engines. `tests/run` prepares the testbed and runs them.
 //!
-//! Those in the module `vm` need the virtual machine, and all others the sandbox. `stock` and
-//! `upgrade` also need what the stages of those names put there.
+//! Those in the module `vm` need the virtual machine, and all others the sandbox. A module that has
+//! the name of a stage also needs what that stage puts there.
 
 #![cfg(test)]
 
+mod action;
+mod addresses;
 mod build;
 mod chaos;
 mod checks;
+mod clients;
 mod cloud;
 mod differential;
 mod doctor;
+mod engines;
 mod failures;
 mod faults;
 mod harness;
+mod life;
 mod load;
+mod machine;
 mod manual;
 mod members;
 mod packages;
@@ -25,6 +31,7 @@ mod registries;
 mod restart;
 mod snapshots;
 mod stock;
+mod systems;
 mod three_nodes;
 mod topologies;
 mod upgrade;

@@ -1,18 +1,20 @@
 //! Clusters come back, with their data.
 
-use std::time::Instant;
-
 use rekind_tests::{Cluster, testbed};
 
-use crate::checks::{PAGE, all_ready, dev_on, fetch_in_pod, pods_talk};
+use crate::checks::{PAGE, all_ready, dev, dev_on, fetch_in_pod, pods_talk, switch_off_and_on};
 
 const UNIT: &str = "~/.config/systemd/user/rekind-$KIND_CLUSTER_NAME.service";
 
 #[test]
-fn on_podman_by_itself_at_boot() {
-    let cluster = stopped_and_started("podman", "--autostart");
+fn three_control_planes_by_themselves_at_boot() {
+    let cluster = stopped_and_started(dev().cluster("restart-three"), "{}", "--autostart");
     reboot();
+    // This starts the engine, if it has a daemon.
+    drop(dev());
     cluster.shell().eventually("kubectl get --raw /readyz");
+    is_whole(&cluster);
+    switch_off_and_on(&cluster);
     is_whole(&cluster);
     cluster.shell().run(format!(
         "test -e {UNIT}; rekind delete cluster; test ! -e {UNIT}
@@ -31,7 +33,11 @@ fn on_nerdctl() {
 }
 
 fn after_a_reboot(engine: &str) {
-    let cluster = stopped_and_started(engine, "");
+    let cluster = stopped_and_started(
+        dev_on(engine).cluster(&format!("restart-{engine}")),
+        "{role: worker}",
+        "",
+    );
     reboot();
     testbed(&["load", "dev", engine]);
     cluster.shell().run("rekind start cluster; kubectl get --raw /readyz");
@@ -43,14 +49,13 @@ fn reboot() {
     testbed(&["up"]);
 }
 
-/// Three control planes and a workload.
-#[allow(clippy::print_stdout, reason = "for whoever compares the two")]
-fn stopped_and_started(engine: &str, flags: &str) -> Cluster {
-    let (cluster, began) = (dev_on(engine).cluster(&format!("restart-{engine}")), Instant::now());
-    let cluster = cluster.create_with("nodes: [{}, {}, {}]", flags);
-    let created = began.elapsed();
+/// Makes a control plane, two `others` and a workload, and stops and starts them.
+fn stopped_and_started(cluster: Cluster, others: &str, flags: &str) -> Cluster {
+    let cluster = cluster.create_with(&format!("nodes: [{{}}, {others}, {others}]"), flags);
     let shell = cluster.shell();
-    pods_talk(&cluster, "control-plane2", "control-plane3");
+    let nodes = shell.run("rekind get nodes | grep -v balancer | sed s/^$KIND_CLUSTER_NAME-//");
+    let nodes = Vec::from_iter(nodes.lines());
+    pods_talk(&cluster, nodes[1], nodes[2]);
     shell.run("$ENGINE exec $KIND_CLUSTER_NAME-control-plane sh -c 'echo kept >/var/local/data'");
     shell.run("rekind get kubeconfig >$KUBECONFIG.first; rekind stop cluster");
     assert_eq!(
@@ -59,9 +64,7 @@ fn stopped_and_started(engine: &str, flags: &str) -> Cluster {
     );
     shell.output("rekind get kubeconfig").failure().says("rekind start cluster");
 
-    let began = Instant::now();
     shell.run("rekind start cluster; kubectl get --raw /readyz");
-    println!("{engine}: created in {created:.1?}, started in {:.1?}", began.elapsed());
     is_whole(&cluster);
     cluster
 }
@@ -69,8 +72,8 @@ fn stopped_and_started(engine: &str, flags: &str) -> Cluster {
 #[track_caller]
 fn is_whole(cluster: &Cluster) {
     let shell = cluster.shell();
-    shell.run("rekind get kubeconfig | cmp - $KUBECONFIG.first");
     assert_eq!(fetch_in_pod(cluster, "web.default"), PAGE);
+    shell.run("rekind get kubeconfig | cmp - $KUBECONFIG.first");
     assert_eq!(
         shell.run("$ENGINE exec $KIND_CLUSTER_NAME-control-plane cat /var/local/data"),
         "kept"

@@ -8,6 +8,8 @@ use std::time::Instant;
 use rekind_tests::{BUSYBOX_IMAGE, Cluster, NODE_IMAGE, Shell};
 use serde_json::json;
 
+use crate::checks::{RESTORE, all_ready, saved_and_deleted};
+
 const MEMORY_LIMIT: &str = "67108864";
 
 fn node_image() -> String {
@@ -32,12 +34,12 @@ fn assert_warnings(log: &str, expected: &[&str]) {
 
 #[track_caller]
 fn one_node(shell: &Shell, warnings: &[&str]) -> Cluster {
-    one_node_with(shell, "", warnings)
+    created(shell, "", warnings)
 }
 
 #[track_caller]
 #[allow(clippy::print_stdout, reason = "for whoever runs these by hand")]
-fn one_node_with(shell: &Shell, flags: &str, warnings: &[&str]) -> Cluster {
+fn created(shell: &Shell, flags: &str, warnings: &[&str]) -> Cluster {
     let (cluster, start) = (shell.cluster("vm"), Instant::now());
     let log = cluster.shell().output(format!("{} {flags}", create_command())).success().stderr;
     println!("{log}Created in {:.0?}", start.elapsed());
@@ -65,7 +67,7 @@ fn line_from_pod(cluster: &Cluster, host_users: bool, script: &str) -> String {
 
 #[test]
 fn rootless_podman_enforces_limits_through_systemd() {
-    let cluster = one_node_with(&engine("dev", "podman"), "--cpus 1.9 --memory 3Gi", &[]);
+    let cluster = created(&engine("dev", "podman"), "--cpus 1.9 --memory 3Gi", &[]);
     let of_node = "podman exec vm-control-plane cat /sys/fs/cgroup/{cpu,memory}.max";
     assert_eq!(cluster.shell().run(of_node), "190000 100000\n3221225472");
     let allocatable = "kubectl get nodes -o jsonpath={..allocatable.cpu},{..allocatable.memory}";
@@ -86,6 +88,38 @@ fn rootful(provider: &str) {
     let line = line_from_pod(&cluster, false, "cat /proc/self/uid_map /sys/fs/cgroup/memory.max");
     let words: Vec<_> = line.split(' ').collect();
     assert!(matches!(words[..], ["0", outside, "65536", MEMORY_LIMIT] if outside != "0"), "{line}");
+}
+
+/// A pod on the worker keeps its limit, and the worker its data, through a restart and a snapshot.
+#[track_caller]
+fn two_nodes(shell: &Shell) {
+    let cluster = created(shell, "--workers 1", &[]);
+    let shell = cluster.shell();
+    assert_eq!(line_from_pod(&cluster, true, "cat /sys/fs/cgroup/memory.max"), MEMORY_LIMIT);
+    shell.run("$REKIND_PROVIDER exec vm-worker sh -c 'echo kept >/var/local/data'");
+    let is_back_after = |command: &str| {
+        shell.run(format!("{command} --wait 20m"));
+        all_ready(&cluster, 2);
+        let limit = shell.eventually("kubectl exec probe -- cat /sys/fs/cgroup/memory.max");
+        assert_eq!(limit, MEMORY_LIMIT);
+        assert_eq!(shell.run("$REKIND_PROVIDER exec vm-worker cat /var/local/data"), "kept");
+    };
+    is_back_after("rekind stop cluster; rekind start cluster");
+    let _snapshot = saved_and_deleted(&cluster);
+    is_back_after(RESTORE);
+}
+
+#[test]
+#[ignore = "slow"]
+fn two_nodes_with_delegated_controllers() {
+    two_nodes(&engine("dev", "podman"));
+}
+
+#[test]
+#[ignore = "slow"]
+fn two_nodes_on_rootful_docker() {
+    Shell::vm("root").run("systemctl start docker");
+    two_nodes(&engine("root", "docker"));
 }
 
 #[test]

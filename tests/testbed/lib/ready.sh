@@ -40,10 +40,22 @@ last-release() {
   share last-release "$built"/*
 }
 
+# Hard links make it visible in the sandbox at no cost.
+share_part() {
+  local built
+  built=$(part "$1" "$2")
+  rm -rf "${dir:?}/share/$1"
+  cp -al "$built" "$dir/share/$1"
+}
+
 packages() {
   local list built
   need_packages dpkg-dev
-  list=$(cd "$checkout" && cli/package)
+  case ${1:-} in
+  aarch64-*) need_packages gcc-aarch64-linux-gnu libc6-dev-arm64-cross ;;
+  *-windows-gnu) need_packages gcc-mingw-w64-x86-64-win32 zip ;;
+  esac
+  list=$(cd "$checkout" && cli/package "$@")
   mapfile -t built <<<"$list"
   rm -rf "$dir/share/packages"
   share packages "${built[@]}"
