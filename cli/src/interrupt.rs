@@ -11,16 +11,17 @@ use crate::terminal::Terminal;
 /// `timeout` and a closing terminal each deliver their one signal twice, in quick succession.
 const ECHO: Duration = Duration::from_millis(100);
 
-pub(crate) struct Interrupt(watch::Receiver<bool>);
+pub(crate) type SignalNumber = i32;
+
+pub(crate) struct Interrupt(watch::Receiver<Option<SignalNumber>>);
 
 impl Interrupt {
     pub(crate) fn listen(terminal: Terminal) -> io::Result<Self> {
         let mut signals = Signals::listen()?;
-        let (sender, receiver) = watch::channel(false);
+        let (sender, receiver) = watch::channel(None);
         tokio::spawn(async move {
-            signals.next().await;
+            sender.send_replace(Some(signals.next().await));
             let first = Instant::now();
-            sender.send_replace(true);
             while first.elapsed() < ECHO {
                 signals.next().await;
             }
@@ -34,13 +35,17 @@ impl Interrupt {
     }
 
     pub(crate) fn has_come(&self) -> bool {
+        self.signal().is_some()
+    }
+
+    pub(crate) fn signal(&self) -> Option<SignalNumber> {
         *self.0.borrow()
     }
 
     /// Resolves once a signal has come.
     pub(crate) fn received(&self) -> impl Future<Output = ()> + Send + use<> {
         let mut receiver = self.0.clone();
-        async move { drop(receiver.wait_for(|received| *received).await) }
+        async move { drop(receiver.wait_for(Option::is_some).await) }
     }
 
     /// Does `work`, but drops it if a signal comes first.
@@ -53,7 +58,7 @@ impl Interrupt {
 }
 
 #[cfg(unix)]
-struct Signals(Vec<tokio::signal::unix::Signal>);
+struct Signals(Vec<(SignalNumber, tokio::signal::unix::Signal)>);
 
 #[cfg(unix)]
 impl Signals {
@@ -61,16 +66,19 @@ impl Signals {
         use tokio::signal::unix::{SignalKind, signal};
         let hangup = (!under_nohup()).then(SignalKind::hangup);
         let kinds = [SignalKind::interrupt(), SignalKind::terminate()].into_iter().chain(hangup);
-        Ok(Self(kinds.map(signal).collect::<io::Result<_>>()?))
+        let streams = kinds.map(|kind| Ok((kind.as_raw_value(), signal(kind)?)));
+        Ok(Self(streams.collect::<io::Result<_>>()?))
     }
 
-    async fn next(&mut self) {
+    async fn next(&mut self) -> SignalNumber {
         use std::task::Poll;
         std::future::poll_fn(|context| {
-            let came = self.0.iter_mut().any(|signal| signal.poll_recv(context).is_ready());
-            if came { Poll::Ready(()) } else { Poll::Pending }
+            let came = self.0.iter_mut().find_map(|(number, stream)| {
+                stream.poll_recv(context).is_ready().then_some(*number)
+            });
+            came.map_or(Poll::Pending, Poll::Ready)
         })
-        .await;
+        .await
     }
 }
 
@@ -95,10 +103,11 @@ impl Signals {
         Ok(Self(tokio::signal::windows::ctrl_c()?, tokio::signal::windows::ctrl_break()?))
     }
 
-    async fn next(&mut self) {
+    /// The numbers are the C runtime's `SIGINT` and `SIGBREAK`.
+    async fn next(&mut self) -> SignalNumber {
         tokio::select! {
-            _ = self.0.recv() => {}
-            _ = self.1.recv() => {}
+            _ = self.0.recv() => 2,
+            _ = self.1.recv() => 21,
         }
     }
 }

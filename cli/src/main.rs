@@ -2,6 +2,7 @@
 
 mod app;
 mod args;
+mod child;
 mod commands;
 mod interrupt;
 mod listing;
@@ -34,19 +35,16 @@ fn main() -> ExitCode {
         Request::Explain { text, error } => {
             let terminal = Terminal::new(args::asks_for_quiet(&words), 0);
             let outcome = terminal.print_styled(&text).and(error.map_or(Ok(()), Err));
-            (terminal, outcome)
+            (terminal, outcome.map(|()| ExitCode::SUCCESS))
         }
     };
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            terminal.error(&error);
-            ExitCode::FAILURE
-        }
-    }
+    outcome.unwrap_or_else(|error| {
+        terminal.error(&error);
+        ExitCode::FAILURE
+    })
 }
 
-fn run(program: Program, terminal: Terminal, cli: Cli) -> Result<()> {
+fn run(program: Program, terminal: Terminal, cli: Cli) -> Result<ExitCode> {
     let timings = terminal.trace(cli.command.wants_timings());
     // The work is waiting, not computing, so more threads would only slow the start.
     let runtime =

@@ -15,6 +15,7 @@ mod cloud;
 mod differential;
 mod doctor;
 mod engines;
+mod ephemeral;
 mod failures;
 mod faults;
 mod harness;

@@ -2,6 +2,7 @@
 
 mod cobra;
 pub(crate) mod duration;
+mod making;
 mod shared;
 mod wait;
 
@@ -12,6 +13,7 @@ use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser};
 use rekind_core::Error;
 
 pub(crate) use cobra::{asks_for_quiet, parse_bool};
+pub(crate) use making::{ClusterFlags, MakingFlags, Wanted};
 pub(crate) use shared::{
     AutostartFlag, ConfigFlags, KubeconfigFlag, NameFlag, NodeFlags, flag_or_variable,
 };

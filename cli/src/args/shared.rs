@@ -134,7 +134,7 @@ impl ConfigFlags {
     }
 
     pub(crate) async fn load_with(&self, app: &App, mut overrides: Overrides) -> Result<Config> {
-        overrides.name = self.name.given();
+        overrides.name = overrides.name.or_else(|| self.name.given());
         overrides.user_namespaces = self.user_namespaces;
         overrides.control_planes.clone_from(&self.control_planes);
         overrides.workers.clone_from(&self.workers);

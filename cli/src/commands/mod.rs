@@ -13,8 +13,11 @@ mod power;
 mod run;
 mod version;
 
+use std::process::ExitCode;
+
 use clap::Subcommand;
-use rekind_core::Result;
+use futures_util::FutureExt;
+use rekind_core::{Result, ops};
 
 use crate::app::App;
 
@@ -46,7 +49,7 @@ pub(crate) enum Command {
     /// Load images into nodes
     #[command(subcommand)]
     Load(load::Load),
-    /// Run the cloud provider
+    /// Run a command in a cluster of its own, or the cloud provider
     #[command(subcommand)]
     Run(run::Run),
     /// Start a cluster again
@@ -61,13 +64,21 @@ pub(crate) enum Command {
 
 impl Command {
     pub(crate) fn wants_timings(&self) -> bool {
-        matches!(self, Self::Create(create) if create.wants_timings())
+        match self {
+            Self::Create(create::Create::Cluster(command)) => command.cluster.timings,
+            Self::Run(run::Run::Cluster(command)) => command.cluster.timings,
+            _ => false,
+        }
     }
 
     /// A command that has something to clean up watches for signals itself.
-    pub(crate) async fn run(self, app: &App) -> Result<()> {
+    pub(crate) async fn run(self, app: &App) -> Result<ExitCode> {
         let interrupt = &app.interrupt;
-        match self {
+        // These two are run by shells' start-up files and by version checks, which must not wait.
+        if !matches!(self, Self::Completion(_) | Self::Version(_)) {
+            interrupt.cancels(ops::delete_orphans(&app.providers).map(Ok)).await?;
+        }
+        let outcome = match self {
             Self::Build(command) => command.run(app).await,
             Self::Check(command) => command.run(app).await,
             Self::Completion(command) => command.run(app),
@@ -77,10 +88,11 @@ impl Command {
             Self::Export(command) => interrupt.cancels(command.run(app)).await,
             Self::Get(command) => interrupt.cancels(command.run(app)).await,
             Self::Load(command) => interrupt.cancels(command.run(app)).await,
-            Self::Run(command) => command.run(app).await,
+            Self::Run(command) => return command.run(app).await,
             Self::Start(command) => interrupt.cancels(command.run(app)).await,
             Self::Stop(command) => interrupt.cancels(command.run(app)).await,
             Self::Version(command) => command.run(app),
-        }
+        };
+        outcome.map(|()| ExitCode::SUCCESS)
     }
 }

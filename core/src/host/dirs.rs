@@ -90,6 +90,14 @@ pub(crate) fn cluster_file(cluster: &str, extension: &str) -> Option<PathBuf> {
     Some(directory.join(format!("{cluster}.{extension}")))
 }
 
+/// The clusters that have such a file.
+pub(crate) fn clusters_with(extension: &'static str) -> impl Iterator<Item = String> {
+    let files = state_directory().into_iter().flat_map(fs::read_dir).flatten().flatten();
+    let paths = files.map(|file| file.path());
+    let own = paths.filter(move |it| it.extension() == Some(extension.as_ref()));
+    own.filter_map(|path| Some(path.file_stem()?.to_str()?.into()))
+}
+
 /// Whether a name can be part of a file's name as it is.
 pub(crate) fn is_plain(name: &str) -> bool {
     name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))

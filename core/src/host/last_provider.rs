@@ -40,7 +40,5 @@ fn word(cluster: &str, index: usize) -> Option<String> {
 
 /// The clusters that have one.
 pub(crate) fn clusters() -> impl Iterator<Item = String> {
-    let files = dirs::state_directory().into_iter().flat_map(fs::read_dir).flatten().flatten();
-    let own = files.map(|file| file.path()).filter(|it| it.extension() == Some(EXTENSION.as_ref()));
-    own.filter_map(|path| Some(path.file_stem()?.to_str()?.into()))
+    dirs::clusters_with(EXTENSION)
 }

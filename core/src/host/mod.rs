@@ -4,6 +4,7 @@ mod address_lock;
 pub(crate) mod autostart;
 pub(crate) mod dirs;
 pub(crate) mod download;
+mod ephemeral;
 mod journal;
 pub mod kubeconfig;
 pub(crate) mod last_provider;
@@ -12,5 +13,6 @@ pub(crate) mod snapshot_mount;
 pub(crate) mod snapshots;
 
 pub(crate) use self::address_lock::address_lock;
+pub use self::ephemeral::Ephemeral;
 pub(crate) use self::journal::Journal;
 pub use self::snapshots::{Snapshot, SnapshotSummary};

@@ -1,14 +1,16 @@
 //! How a cluster comes to be the user's, whether it is new or restored: from its name to its context.
 
+use std::sync::Arc;
+
 use tracing::instrument;
 
 use super::{cloud_provider, interrupted};
 use crate::cluster::{Cluster, search};
 use crate::engine::Engine;
 use crate::engine::plugin::Providers;
-use crate::host::Journal;
 use crate::host::autostart::Autostart;
 use crate::host::kubeconfig::{Entry, Kubeconfigs};
+use crate::host::{Ephemeral, Journal};
 use crate::model::{Config, labels};
 use crate::util::error::Context;
 use crate::{Error, ErrorKind, Result};
@@ -24,12 +26,14 @@ pub struct CreateOptions {
     pub skip_checks: bool,
     /// Install a systemd unit that starts the cluster at boot.
     pub autostart: bool,
+    /// The mark of a cluster that is to go with this process.
+    pub ephemeral: Option<Arc<Ephemeral>>,
 }
 
 impl CreateOptions {
     /// Options that are all off.
     pub fn new(kubeconfigs: Kubeconfigs) -> Self {
-        Self { kubeconfigs, retain: false, skip_checks: false, autostart: false }
+        Self { kubeconfigs, retain: false, skip_checks: false, autostart: false, ephemeral: None }
     }
 }
 
@@ -88,6 +92,9 @@ impl Claim {
         entry: &Entry,
         options: &CreateOptions,
     ) -> Result<()> {
+        if let Some((mark, made)) = options.ephemeral.as_ref().zip(self.journal.unfinished()) {
+            mark.record(made)?;
+        }
         let merged = options.kubeconfigs.merge(entry).await;
         self.journal.end();
         drop(self.journal);

@@ -26,9 +26,7 @@ pub async fn delete_cluster(
 ) -> Result<()> {
     interrupted::settle(providers, name).await?;
     let cluster = search::by_name(providers, name, kubeconfigs.as_ref().ok()).await?;
-    Deletion { providers, kubeconfigs, turn: Mutex::default() }
-        .delete(name, cluster.iter().collect())
-        .await
+    delete_found(providers, name, cluster.as_ref(), kubeconfigs).await
 }
 
 /// As [`delete_cluster`] for several at once, or with no `names` for all. Returns the outcome for each.
@@ -63,6 +61,18 @@ pub async fn delete_clusters(
     }));
     let outcomes = outcomes.await;
     Ok(names.into_iter().zip(outcomes).collect())
+}
+
+/// As [`delete_cluster`] for one that has been looked for on its engine.
+pub(super) async fn delete_found(
+    providers: &Providers,
+    name: &str,
+    cluster: Option<&Cluster>,
+    kubeconfigs: Result<Kubeconfigs>,
+) -> Result<()> {
+    Deletion { providers, kubeconfigs, turn: Mutex::default() }
+        .delete(name, Vec::from_iter(cluster))
+        .await
 }
 
 struct Deletion<'a> {

@@ -12,6 +12,7 @@ use crate::cluster::Cluster;
 use crate::engine::Engine;
 use crate::engine::plugin::Providers;
 use crate::host::{Journal, last_provider};
+use crate::model::stored::JournalEntry;
 use crate::model::{NodeContainer, labels};
 
 /// An engine goes on with a call whose caller is gone.
@@ -28,14 +29,15 @@ pub(super) async fn is_abandoned(
         return Ok(false);
     };
     sleep(LAST_CALLS).await;
-    let is_named = |node: &NodeContainer| {
-        node.label(labels::CREATION).is_some_and(|id| entry.creations.iter().any(|it| it == id))
-    };
-    let is_whole = Cluster::named(engine, name).await?.nodes().iter().all(is_named);
+    let is_whole = Cluster::named(engine, name).await?.nodes().iter().all(|it| names(entry, it));
     if !is_whole {
         journal.end();
     }
     Ok(is_whole)
+}
+
+pub(super) fn names(entry: &JournalEntry, node: &NodeContainer) -> bool {
+    node.label(labels::CREATION).is_some_and(|id| entry.creations.iter().any(|it| it == id))
 }
 
 /// Removes the cluster of that name if it is abandoned.
@@ -84,15 +86,19 @@ pub(super) async fn settle(providers: &Providers, name: &str) -> Result<()> {
     if last_provider::provider(name).is_none() {
         last_provider::note(name, &provider, "");
     }
-    // The engine in use may be that provider under an alias.
-    let engine = match providers.engine().await? {
-        engine if engine.name() == provider => Ok(engine),
-        _ => providers.engine_named(&provider).await,
-    };
+    let engine = engine_of(providers, &provider).await;
     if let Err(error) = async { clear(&engine?, name, &mut journal).await }.await {
         providers
             .reporter()
             .fault(&error.context("cannot remove what an interrupted command has left"));
     }
     Ok(())
+}
+
+/// The engine in use may be that provider under an alias.
+pub(super) async fn engine_of(providers: &Providers, provider: &str) -> Result<Engine> {
+    match providers.engine().await {
+        Ok(engine) if engine.name() == provider => Ok(engine),
+        _ => providers.engine_named(provider).await,
+    }
 }

@@ -35,10 +35,6 @@ pub(crate) enum Create {
 }
 
 impl Create {
-    pub(crate) fn wants_timings(&self) -> bool {
-        matches!(self, Self::Cluster(command) if command.timings)
-    }
-
     pub(crate) async fn run(self, app: &App) -> Result<()> {
         let (noun, outcome) = match self {
             Self::Cluster(command) => ("cluster", command.run(app).await),

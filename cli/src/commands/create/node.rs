@@ -3,9 +3,8 @@ use rekind_core::config::Overrides;
 use rekind_core::model::NodeRole;
 use rekind_core::{Result, ops};
 
-use super::cluster::MakingFlags;
 use crate::app::App;
-use crate::args::{NameFlag, NodeFlags};
+use crate::args::{KubeconfigFlag, MakingFlags, NameFlag, NodeFlags};
 
 #[derive(Args)]
 pub(crate) struct CreateNode {
@@ -25,6 +24,9 @@ pub(crate) struct CreateNode {
 
     #[command(flatten)]
     making: MakingFlags,
+
+    #[command(flatten)]
+    kubeconfig: KubeconfigFlag,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -42,7 +44,7 @@ impl CreateNode {
         let mut overrides = Overrides::default();
         self.node.apply(&mut overrides);
         overrides.kubernetes_version.clone_from(&self.making.kubernetes_version);
-        let options = self.making.options()?;
+        let options = self.making.options(self.kubeconfig.locate()?);
         let cluster = app.interrupt.cancels(app.named(&self.name.get())).await?;
         for _ in 0..self.count {
             app.terminal.say(format_args!("Adding a node to cluster {:?} ...", cluster.name()));

@@ -207,7 +207,7 @@ impl Providers {
     }
 
     /// The name that the user gave, in whichever way.
-    fn asked_for(&self) -> Option<&str> {
+    pub fn asked_for(&self) -> Option<&str> {
         let given = || self.preferred.clone().or_else(|| self.environment.provider.clone());
         self.asked_for.get_or_init(|| given().or_else(|| self.asked_of_kind())).as_deref()
     }

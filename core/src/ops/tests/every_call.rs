@@ -210,6 +210,29 @@ fn delete_port() {
 }
 
 #[test]
+fn run_cluster() {
+    at_every_call(&World::default(), RunCluster, |world, _, _| {
+        DeleteOrphans.on(world).unwrap();
+        nothing_is_left(world);
+    });
+}
+
+#[test]
+fn run_cluster_never_deletes_a_namesake() {
+    let namesake = made("workers: 0");
+    let calls = RunCluster.with(&mut World::default(), None).calls;
+    let before_delete = calls.iter().rposition(|call| call.starts_with("list ")).unwrap();
+    // One that has come since the kill, and one that was there before.
+    for (mut world, kill) in [(World::default(), before_delete), (namesake.clone(), 0)] {
+        assert!(RunCluster.with(&mut world, Some(Fault::Kill(kill))).outcome.is_none());
+        assert_eq!(Ephemeral::orphans().count(), 1);
+        let mut world = namesake.clone();
+        DeleteOrphans.on(&mut world).unwrap();
+        assert_eq!((&*healthy(&world), Ephemeral::orphans().count()), ("control-plane", 0));
+    }
+}
+
+#[test]
 fn create_snapshot() {
     at_every_call(&made("workers: 1, registry: true"), CreateSnapshot, |world, _, outcome| {
         finish(world, CreateSnapshot, outcome, ErrorKind::AlreadyExists);

@@ -4,6 +4,9 @@ mod every_call;
 mod messages;
 mod repairs;
 
+use std::sync::Arc;
+
+use futures_util::FutureExt;
 use serde_json::json;
 
 use crate::cluster::Cluster;
@@ -11,10 +14,10 @@ use crate::config::{self, Overrides};
 use crate::engine::Engine;
 use crate::engine::plugin::Providers;
 use crate::fake::{self, Fake, Fault, Run, World};
-use crate::host::Snapshot;
 use crate::host::dirs::test_home as home;
 use crate::host::kubeconfig::Kubeconfigs;
-use crate::model::NodeRole;
+use crate::host::{Ephemeral, Snapshot};
+use crate::model::{Config, NodeRole};
 use crate::util::error::unless_interrupted;
 use crate::{Error, Reporter, Result, ops};
 
@@ -26,6 +29,10 @@ const DATA: &str = "/api/v1/namespaces/default/configmaps/precious";
 enum Command {
     /// With the fields of a Settings document.
     Create(&'static str),
+    /// A `run cluster` whose command ends at once.
+    RunCluster,
+    /// What comes before any command.
+    DeleteOrphans,
     Restore,
     Delete,
     Start,
@@ -44,6 +51,14 @@ async fn cluster(engine: &Engine) -> Result<Cluster> {
     Cluster::find(engine, "c").await?.ok_or_else(|| Error::new("there is no cluster"))
 }
 
+fn config_with(settings: &str) -> Result<Config> {
+    let text = format!(
+        "{{kind: Cluster, apiVersion: kind.x-k8s.io/v1alpha4, name: c}}\n---\n\
+         {{kind: Settings, apiVersion: rekind.dev/v1alpha1, {settings}}}"
+    );
+    config::parse(text.as_bytes(), "", &Overrides::default(), &Reporter::default())
+}
+
 impl Command {
     async fn execute(self, engine: &Engine, fake: &Fake) -> Result<()> {
         let (providers, kubeconfigs) =
@@ -55,15 +70,23 @@ impl Command {
         let (overrides, port) = (Overrides::default(), "8080:30080".parse()?);
         match self {
             Self::Create(settings) => {
-                let text = format!(
-                    "{{kind: Cluster, apiVersion: kind.x-k8s.io/v1alpha4, name: c}}\n---\n\
-                     {{kind: Settings, apiVersion: rekind.dev/v1alpha1, {settings}}}"
-                );
-                let config = config::parse(text.as_bytes(), "", &overrides, &Reporter::default())?;
+                let config = config_with(settings)?;
                 return ops::create_cluster(&providers, &config, &options, fake.interrupted())
                     .await
                     .map(drop);
             }
+            Self::RunCluster => {
+                let (config, mark) =
+                    (config_with("registry: true")?, Arc::new(Ephemeral::mark("c")?));
+                let options = ops::CreateOptions {
+                    kubeconfigs: mark.kubeconfigs()?,
+                    ephemeral: Some(mark.clone()),
+                    ..options
+                };
+                let made = ops::create_cluster(&providers, &config, &options, fake.interrupted());
+                return made.await.and(ops::delete_ephemeral(&providers, &mark).await);
+            }
+            Self::DeleteOrphans => return ops::delete_orphans(&providers).map(Ok).await,
             Self::Restore => {
                 let snapshot = Snapshot::open("s")?;
                 return ops::restore_cluster(

@@ -5,15 +5,9 @@ use clap::{Args, Subcommand};
 use rekind_core::Result;
 use rekind_core::cloud::{self, Channel, Options};
 
-use super::export::temporary_directory;
 use crate::app::App;
 use crate::args::flag_or_variable;
-
-#[derive(Subcommand)]
-pub(crate) enum Run {
-    /// Serve LoadBalancer Services, Gateways and Ingresses, in the foreground
-    CloudProvider(CloudProvider),
-}
+use crate::commands::export::temporary_directory;
 
 #[derive(Args)]
 pub(crate) struct CloudProvider {
@@ -70,11 +64,10 @@ enum Query {
     Version,
 }
 
-impl Run {
-    pub(crate) async fn run(self, app: &App) -> Result<()> {
-        let Self::CloudProvider(flags) = self;
-        let mut options = flags.options();
-        match flags.query {
+impl CloudProvider {
+    pub(super) async fn run(self, app: &App) -> Result<()> {
+        let mut options = self.options();
+        match self.query {
             Some(Query::Version) => return app.terminal.print_lines([app.program.version_line()]),
             Some(Query::ListImages) => {
                 return app
@@ -83,12 +76,12 @@ impl Run {
             }
             None => {}
         }
-        if flags.enable_log_dumping {
-            let directory = flags.logs_dir.map_or_else(temporary_directory, Ok)?;
+        if self.enable_log_dumping {
+            let directory = self.logs_dir.map_or_else(temporary_directory, Ok)?;
             app.terminal.say(format_args!("Saving proxies' logs in {}", directory.display()));
             options.logs_directory = Some(directory);
         }
-        match flags.name.filter(|name| !name.is_empty()) {
+        match self.name.filter(|name| !name.is_empty()) {
             Some(name) => {
                 let cluster = app.interrupt.cancels(app.named(&name)).await?;
                 cloud::run_for(&cluster, &options, app.interrupt.received()).await
@@ -105,9 +98,7 @@ impl Run {
             }
         }
     }
-}
 
-impl CloudProvider {
     fn options(&self) -> Options {
         let mirrored =
             flag_or_variable(&None, "CLOUD_PROVIDER_KIND_REGISTRY_URL").map(|registry| {

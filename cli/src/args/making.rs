@@ -1,0 +1,146 @@
+//! The flags of the commands that make clusters and nodes.
+
+use clap::Args;
+use rekind_core::Result;
+use rekind_core::config::Overrides;
+use rekind_core::host::Snapshot;
+use rekind_core::host::kubeconfig::Kubeconfigs;
+use rekind_core::kubernetes::Readiness;
+use rekind_core::model::Config;
+use rekind_core::ops::{self, CreateOptions};
+
+use super::{ConfigFlags, WaitFlag, flag_or_variable};
+use crate::app::App;
+
+/// What a new cluster is to be.
+#[derive(Args)]
+pub(crate) struct ClusterFlags {
+    #[command(flatten)]
+    pub config: ConfigFlags,
+
+    #[command(flatten)]
+    pub making: MakingFlags,
+
+    /// Serve LoadBalancer Services, Gateways and Ingresses for as long as the cluster runs
+    #[arg(long)]
+    cloud_provider: bool,
+
+    /// Run a registry that you push to and pods pull from as localhost:PORT [default port: 5001]
+    #[arg(long, value_name = "PORT", num_args = 0..=1, default_missing_value = "true")]
+    registry: Option<String>,
+
+    /// Pull from this registry, such as docker.io, through a cache that is kept when clusters are deleted; can be repeated
+    #[arg(long = "registry-cache", value_name = "HOST", value_delimiter = ',')]
+    registry_caches: Vec<String>,
+
+    /// The image of the registry and of caches [env: REKIND_REGISTRY_IMAGE]
+    #[arg(long, value_name = "IMAGE")]
+    registry_image: Option<String>,
+
+    /// Have every node trust the certificates in this PEM file; can be repeated
+    #[arg(long = "ca-certificate", value_name = "FILE", value_hint = clap::ValueHint::FilePath)]
+    ca_certificates: Vec<String>,
+
+    /// Publish ports as `create port` does; can be repeated
+    #[arg(long = "port", value_name = "MAPPING")]
+    ports: Vec<String>,
+
+    /// Put the nodes on a network with this IPv4 subnet
+    #[arg(long, value_name = "CIDR")]
+    subnet: Option<String>,
+
+    /// Bring back the cluster of this snapshot
+    #[arg(long, value_name = "SNAPSHOT")]
+    #[arg(conflicts_with_all = [
+        "image", "kubernetes_version", "control_planes", "workers", "cpus", "memory", "devices", "subnet",
+        "cloud_provider", "registry", "registry_caches", "ca_certificates", "ports", "user_namespaces",
+    ])]
+    from_snapshot: Option<String>,
+
+    /// Show where the time went
+    #[arg(long)]
+    pub timings: bool,
+}
+
+/// What making a cluster and adding a node have in common.
+#[derive(Args)]
+pub(crate) struct MakingFlags {
+    /// Use the pinned image of this Kubernetes, such as 1.34
+    #[arg(long, value_name = "VERSION")]
+    pub kubernetes_version: Option<String>,
+
+    /// Keep the new nodes if it fails, for debugging
+    #[arg(long)]
+    pub retain: bool,
+
+    #[command(flatten)]
+    pub wait: WaitFlag,
+
+    /// Go on even if a check of the machine says that the cluster cannot run
+    #[arg(long)]
+    skip_checks: bool,
+}
+
+/// A cluster that has been asked for, with its files read.
+pub(crate) struct Wanted {
+    config: Config,
+    snapshot: Option<Snapshot>,
+    /// Whether the config's name is the user's choice, which a snapshot then has to match.
+    pub is_named: bool,
+}
+
+impl MakingFlags {
+    pub(crate) fn options(&self, kubeconfigs: Kubeconfigs) -> CreateOptions {
+        let mut options = CreateOptions::new(kubeconfigs);
+        options.retain = self.retain;
+        options.skip_checks = self.skip_checks;
+        options
+    }
+}
+
+impl ClusterFlags {
+    /// `name` wins over every other.
+    pub(crate) async fn load(&self, app: &App, name: Option<String>) -> Result<Wanted> {
+        let mut overrides = self.overrides();
+        overrides.name = name;
+        let config = app.interrupt.cancels(self.config.load_with(app, overrides)).await?;
+        let snapshot = config.snapshot().map(Snapshot::open).transpose()?;
+        let is_named = config.name() != "kind" || self.config.has_name();
+        Ok(Wanted { config, snapshot, is_named })
+    }
+
+    fn overrides(&self) -> Overrides {
+        let mut overrides = Overrides::default();
+        overrides.kubernetes_version.clone_from(&self.making.kubernetes_version);
+        overrides.cloud_provider = self.cloud_provider;
+        overrides.registry.clone_from(&self.registry);
+        overrides.registry_caches.clone_from(&self.registry_caches);
+        overrides.registry_image = flag_or_variable(&self.registry_image, "REKIND_REGISTRY_IMAGE");
+        overrides.ca_certificates.clone_from(&self.ca_certificates);
+        overrides.ports.clone_from(&self.ports);
+        overrides.subnet.clone_from(&self.subnet);
+        overrides.from_snapshot.clone_from(&self.from_snapshot);
+        overrides
+    }
+}
+
+impl Wanted {
+    pub(crate) fn name(&self) -> &str {
+        self.snapshot.as_ref().map_or(self.config.name(), Snapshot::cluster)
+    }
+
+    pub(crate) fn registry_port(&self) -> Option<u16> {
+        self.config.registry_port()
+    }
+
+    pub(crate) async fn make(&self, app: &App, options: &CreateOptions) -> Result<Readiness> {
+        let (providers, interrupted) = (&app.providers, app.interrupt.received());
+        match &self.snapshot {
+            None => ops::create_cluster(providers, &self.config, options, interrupted).await,
+            Some(snapshot) => {
+                let asked = self.is_named.then(|| self.config.name());
+                ops::restore_cluster(providers, snapshot, asked, options, interrupted).await
+            }
+        }
+    }
+}
