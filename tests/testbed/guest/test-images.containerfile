@@ -9,6 +9,8 @@ CMD ["sh"]
 FROM base AS glibc-dns-testing
 
 FROM base AS busybox
+# Specs that give an applet's path expect BusyBox's own messages. Those with odd variables run `sh` from the PATH.
+RUN cp -P --update=none /applets/* /bin/ && ln -sf busybox /bin/sh && ln -s /bin/bash /applets/sh
 ENV PATH=/applets:/usr/bin
 
 FROM base AS agnhost
@@ -20,6 +22,8 @@ CMD ["pause"]
 
 FROM agnhost AS kitten
 COPY kitten/html /
+# The spec for image volumes knows this image by these words.
+RUN rm /etc/os-release && echo 'NAME="Stand-in for Alpine Linux"' >/etc/os-release
 CMD ["test-webserver"]
 
 FROM agnhost AS nautilus
