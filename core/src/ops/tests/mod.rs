@@ -76,8 +76,10 @@ impl Command {
                     .map(drop);
             }
             Self::RunCluster => {
-                let (config, mark) =
-                    (config_with("registry: true")?, Arc::new(Ephemeral::mark("c")?));
+                let (config, mark) = (
+                    config_with("registry: true, subnet: 10.7.0.0/24")?,
+                    Arc::new(Ephemeral::mark("c")?),
+                );
                 let options = ops::CreateOptions {
                     kubeconfigs: mark.kubeconfigs()?,
                     ephemeral: Some(mark.clone()),
