@@ -9,10 +9,10 @@ const LOG: &str = "~/.local/state/rekind/$KIND_CLUSTER_NAME.cloud-provider.log";
 /// Replaces the cloud provider by one with this shell's variables, and waits for a line of its log.
 #[track_caller]
 fn restart(shell: &Shell, expected: &str) -> String {
-    shell.run(format!(
+    shell.run(
         "pid=$(cat ~/.local/state/rekind/$KIND_CLUSTER_NAME.cloud-provider.pid)
-        kill $pid; tail -s 0.1 --pid $pid -f /dev/null; rekind start cluster"
-    ));
+        kill $pid; tail -s 0.1 --pid $pid -f /dev/null; rekind start cluster",
+    );
     shell.eventually(format!("grep '{expected}' {LOG} || {{ cat {LOG}; false; }}"))
 }
 
