@@ -90,9 +90,22 @@ impl Program {
             read
         };
         let (finished, _) = tokio::join!(self.finish(command, QUESTION_LIMIT), read);
-        finished?;
+        let values = self.values_in(&reply);
+        match finished {
+            // Release 2.0 describes an image natively, and then says that there is none.
+            Err(error)
+                if error.kind == ErrorKind::NotFound
+                    && values.as_ref().is_ok_and(|it| !it.is_empty()) =>
+            {
+                values
+            }
+            finished => finished.and(values),
+        }
+    }
+
+    fn values_in(&self, reply: &[u8]) -> Result<Vec<Value>> {
         let mut values = Vec::new();
-        for value in serde_json::Deserializer::from_slice(&reply).into_iter() {
+        for value in serde_json::Deserializer::from_slice(reply).into_iter() {
             match value.map_err(|error| self.garbled().caused_by(&error))? {
                 Value::Array(all) => values.extend(all),
                 Value::Null => {}

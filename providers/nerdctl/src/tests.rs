@@ -81,6 +81,16 @@ async fn a_list_survives_a_container_that_vanishes() {
     assert_eq!((&*one.name, &*one.labels["k"]), ("a", "x=1,y=2"));
 }
 
+#[tokio::test]
+async fn an_image_that_is_described_exists_whatever_is_said_afterwards() {
+    let cases = r#"*here) echo '[{"Image": {"Name": "here"}}]'; fatal 'no such image: here' ;;
+        *) echo '[]'; fatal 'no such image: gone' ;;"#;
+    let fake = Fake::new(cases, Machine::default());
+    let inspect = async |name: &str| fake.nerdctl.inspect_image(name.into(), Call::default()).await;
+    inspect("here").await.unwrap();
+    assert_eq!(inspect("gone").await.unwrap_err().kind, ErrorKind::NotFound);
+}
+
 #[test]
 fn a_missing_image_is_known_in_containerd_s_words_too() {
     let kind = |message: &str| crate::diagnostics::classify("nerdctl", message.into()).kind;
