@@ -42,7 +42,9 @@ fn is_refused(shell: &Shell, config: &str, check: &str, remedy: &str) {
 fn it_knows_every_fact_on_each_engine_and_changes_nothing() {
     for engine in ["podman", "docker", "nerdctl"] {
         let dev = dev_on(engine);
-        let state = "$ENGINE ps -aq | sort; $ENGINE volume ls -q | sort; $ENGINE network ls | sort";
+        // nerdctl makes its default network along with its first container.
+        let state = "$ENGINE ps -aq | sort; $ENGINE volume ls -q | sort
+            $ENGINE network ls --format '{{.Name}}' | grep -vx bridge | sort";
         let before = dev.run(state);
         let report = examine(&dev, "").success();
         assert!(found(&report, "engine", "ok").contains(engine));
