@@ -1,6 +1,7 @@
 //! Nodes and ports are added to a cluster that runs, and taken out of it.
 
 use rekind_tests::{Cluster, KUBERNETES, Shell};
+use serde_json::json;
 
 use crate::checks::{PAGE, all_ready, dev, fetch_in_pod, listed, nothing_is_left, pods_talk};
 
@@ -15,8 +16,10 @@ fn workers_and_control_planes_come_and_go() {
         .failure()
         .says("Deleted nodes");
 
-    shell.run("rekind create node");
+    cluster.load_busybox();
+    shell.output("rekind create node").success().says("Copying images from grown-worker");
     all_ready(&cluster, 3);
+    cluster.run_pod_with("inherited", "sleep 999", json!({ "nodeName": "grown-worker2" }));
     pods_talk(&cluster, "worker", "worker2");
     let direct = cluster.kubectl("get pod web -o jsonpath={.status.podIP}");
     assert_eq!(fetch_in_pod(&cluster, &direct), PAGE);

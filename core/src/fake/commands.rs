@@ -147,7 +147,7 @@ fn act(world: &mut World, name: &str, words: &[&str], input: &[u8]) -> Option<Ve
             node.has_image = String::from_utf8_lossy(input).contains("manifest.json")
         }
         ["containerd", "--version"] | ["journalctl" | "crictl" | "tar", ..] => {}
-        _ if words.iter().any(|it| ["inventory", "probe", RECORD].contains(it)) => {}
+        _ if words.iter().any(|it| ["await_containerd", "inventory", "probe", RECORD].contains(it)) => {}
         _ => panic!("the fake knows no {words:?}"),
     }
     world.boot(name);

@@ -2,11 +2,14 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::names::STAGING;
 use super::pull_records::PullRecords;
 
 /// The labels by which a blob keeps from the garbage collector its parts, and its unpacked files.
 const PART: &str = "containerd.io/gc.ref.content.";
 const SNAPSHOT: &str = "containerd.io/gc.ref.snapshot.";
+/// The label of a blob that came from a registry.
+const PULLED: &str = "containerd.io/distribution.source.";
 
 /// An image that a node should have.
 pub(super) struct Wanted {
@@ -62,6 +65,19 @@ impl Inventory {
         let missing = names.iter().filter(|name| self.names.get(*name) != Some(target));
         let config_digest = self.unpacked_config(target)?;
         Some(Present { known_as, config_digest, missing_names: missing.cloned().collect() })
+    }
+
+    /// The names of the images that are unpacked and were not pulled, less those that tools make up.
+    pub(super) fn loaded(&self) -> impl Iterator<Item = &str> {
+        let is_made_up =
+            |name: &str| ["sha256:", "import-", STAGING].iter().any(|it| name.starts_with(it));
+        let is_pulled = |target: &str| {
+            self.blobs.get(target).into_iter().flatten().any(|(key, _)| key.starts_with(PULLED))
+        };
+        let named = self.names.iter().filter(move |(name, target)| {
+            !is_made_up(name) && !is_pulled(target) && self.unpacked_config(target).is_some()
+        });
+        named.map(|(name, _)| &**name)
     }
 
     /// A name proves nothing: `ctr images import` leaves one on an image that it failed to unpack.

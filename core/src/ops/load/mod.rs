@@ -1,6 +1,7 @@
 //! Loading images into nodes.
 
 pub(crate) mod archive;
+mod inherit;
 mod inventory;
 mod loader;
 mod names;
@@ -10,4 +11,5 @@ mod store;
 mod tests;
 mod transfer;
 
+pub(super) use inherit::inherit_images;
 pub use loader::Loader;

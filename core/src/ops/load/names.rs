@@ -4,6 +4,9 @@ use rekind_plugin_api::message::Image;
 
 use crate::model::Reference;
 
+/// How the names start that images have until they are unpacked.
+pub(super) const STAGING: &str = "localhost/rekind-loading:";
+
 /// The normalised names for `image`, which an engine found under `given`.
 pub(super) fn for_node(given: &str, image: &Image) -> Vec<String> {
     let normalize = |name: &str| Some(name.parse::<Reference>().ok()?.normalized());

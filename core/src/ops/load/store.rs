@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rekind_plugin_api::Input;
+use rekind_plugin_api::{Input, Output};
 
 use super::inventory::{Inventory, Wanted};
 use super::pull_records::PullRecords;
@@ -49,6 +49,20 @@ impl<'a> Store<'a> {
         }
         let listing = self.script("inventory", &filters).label("ctr images list").run().await?;
         Ok(Inventory::parse(&String::from_utf8_lossy(&listing)))
+    }
+
+    /// For a node that has just booted.
+    pub(super) async fn await_containerd(self) -> Result<()> {
+        self.script("await_containerd", &[]).label("waiting for containerd").run().await.map(drop)
+    }
+
+    /// Writes an archive of the images of these names.
+    pub(super) async fn export(self, names: &[&str], archive: Output) -> Result<()> {
+        let words = ["ctr", "--namespace=k8s.io", "images", "export"].into_iter();
+        let words =
+            words.chain(self.runtime().await?.options()).chain(["-"]).chain(names.iter().copied());
+        let export = self.engine.command(self.node.name(), words).label("ctr images export");
+        export.output_to(archive).limit(LIMIT).run().await.map(drop)
     }
 
     pub(super) async fn tag(self, known_as: &str, names: &[String]) -> Result<()> {
@@ -123,12 +137,16 @@ impl Runtime {
 
     /// The snapshotter, and then ctr's options.
     fn import_arguments(&self) -> Vec<String> {
-        // The archive lists only complete platforms, and the one that it has may be foreign.
-        let arguments = [self.snapshotter.as_str(), "--all-platforms"].into_iter();
+        std::iter::once(&*self.snapshotter).chain(self.options()).map(String::from).collect()
+    }
+
+    /// For an import or an export.
+    fn options<'a>(&self) -> Vec<&'a str> {
         // containerd 2 would use its transfer service, which moves 32 KiB at a time and unpacks
         // only for snapshotters that it was told of. containerd 1 may lack the flag.
         let local = (!self.is_version_1).then_some("--local");
-        arguments.chain(local).map(String::from).collect()
+        // A loaded image lists only complete platforms, and the one that it has may be foreign.
+        ["--all-platforms"].into_iter().chain(local).collect()
     }
 }
 

@@ -10,6 +10,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::sync::mpsc;
 
 use super::archive::{self, Listed};
+use super::names::STAGING;
 use super::pull_records::PullRecords;
 use super::store::Store;
 use crate::util::digest;
@@ -65,7 +66,7 @@ pub(super) async fn send(
 /// How the names start that this transfer's images have until they are unpacked, and no other's.
 fn staging() -> String {
     let unique = digest::short(format!("{} {}", std::process::id(), jiff::Timestamp::now()));
-    format!("localhost/rekind-loading:{unique}-")
+    format!("{STAGING}{unique}-")
 }
 
 async fn broadcast(

@@ -17,6 +17,7 @@ use crate::model::paths::{HOSTS, KUBEADM_CONF, VERSION};
 use crate::model::stored::Record;
 use crate::model::{API_PORT, Boot, Config, HostPort, NodeConfig, NodeFile, Role, Survey};
 use crate::node::BringUp;
+use crate::ops::load::inherit_images;
 use crate::plan::kubeadm::{self, Documents};
 use crate::plan::{self, Forecast, SHARED_KEYS};
 use crate::util::json::{Json, child};
@@ -48,6 +49,9 @@ pub(crate) async fn add_node(
     let former = Former { addresses: observed.former_addresses(&node.name), ports: Vec::new() };
     let booted = boot(provision, &alone, &prerequisites, 1, &former).await?;
 
+    // Before it joins, or the first pods would fail to pull, and back off.
+    give_images(observed, node).await;
+
     let (shell, join) =
         (cluster.shell(&node.name), join(observed, whole, node, &booted, &prerequisites));
     let join = async {
@@ -64,6 +68,16 @@ pub(crate) async fn add_node(
     let boot = cluster.reporter().step(step, join).await?;
     // Its pod network comes after its first report, and the kubelet looks at intervals.
     Ok(Joined { boot, grace: booted.grace() * 4 })
+}
+
+/// The node is of use without them.
+async fn give_images(observed: &Observed, node: &NodeConfig) {
+    let mut members = Vec::from_iter(observed.running_members().map(|(name, _)| name));
+    members.sort_by_key(|name| observed.recorded_node(name).is_none_or(|it| it.role != node.role));
+    if let Err(error) = inherit_images(&observed.cluster, &members, &node.name).await {
+        let error = Error::new(format!("{} lacks images of the other nodes: {error}", node.name));
+        observed.cluster.reporter().fault(&error.with_hint("load them again with `rekind load`"));
+    }
 }
 
 /// Makes the container of the API's load balancer, where one was if it can. A repair configures it.

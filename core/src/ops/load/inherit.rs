@@ -1,0 +1,94 @@
+//! A node that is added gets the images that were loaded into the others.
+
+use std::collections::BTreeSet;
+
+use futures_util::future::try_join_all;
+
+use super::archive::Listed;
+use super::inventory::Inventory;
+use super::store::Store;
+use super::transfer::{self, Source};
+use crate::cluster::Cluster;
+use crate::model::{Reference, labels};
+use crate::{Error, Result};
+
+/// They come from `members`, since the engine may have others by those names, or none. Where the
+/// members differ, the earlier one counts.
+pub(crate) async fn inherit_images(cluster: &Cluster, members: &[&str], node: &str) -> Result<()> {
+    let cluster = cluster.refreshed().await?;
+    let store =
+        |name: &str| Ok::<_, Error>(Store { engine: cluster.engine(), node: cluster.node(name)? });
+    let (heir, sources) =
+        (store(node)?, members.iter().map(|it| store(it)).collect::<Result<Vec<_>>>()?);
+    let own = async {
+        heir.await_containerd().await?;
+        heir.inventory(&[]).await
+    };
+    let (own, others) =
+        tokio::try_join!(own, try_join_all(sources.iter().map(|it| it.inventory(&[]))))?;
+
+    let mut settled = BTreeSet::new();
+    for (source, inventory) in sources.iter().zip(&others) {
+        let is_alike = source.node.label(labels::IMAGE_ID) == heir.node.label(labels::IMAGE_ID);
+        let mut names = lacking(&own, inventory, is_alike);
+        names.retain(|name| settled.insert(*name));
+        if !names.is_empty() {
+            let note = format!("Copying images from {}: {}", source.node.name(), names.join(", "));
+            cluster.reporter().note(note);
+            copy(*source, &names, heir).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Unless the two have the same node image, the other's releases of Kubernetes' own images are left.
+fn lacking<'a>(own: &Inventory, other: &'a Inventory, is_alike: bool) -> Vec<&'a str> {
+    let repository = |name: &str| Some(name.parse::<Reference>().ok()?.name());
+    let preloaded: BTreeSet<_> = own.names.keys().filter_map(|name| repository(name)).collect();
+    let mut names: Vec<_> =
+        other.loaded().filter(|it| own.names.get(*it) != other.names.get(*it)).collect();
+    names.retain(|name| is_alike || repository(name).is_some_and(|it| !preloaded.contains(&it)));
+    names.sort_unstable();
+    names
+}
+
+async fn copy(source: Store<'_>, names: &[&str], heir: Store<'_>) -> Result<()> {
+    let (reader, writer) = transfer::wide_pipe()?;
+    let archive =
+        Source { reader: Box::new(reader.0), size: None, writing: source.export(names, writer) };
+    let as_they_are = |images: Vec<Listed>| images;
+    let sent = transfer::send(archive, as_they_are, &[heir], heir.engine.reporter()).await?;
+    Error::gather_from(sent.outcomes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each image is unpacked, and has these labels on its manifest.
+    fn inventory(images: &[(&str, &str, &str)]) -> Inventory {
+        let names = images.iter().map(|(name, digest, _)| format!("{name} type {digest}\n"));
+        let blobs = images.iter().map(|(_, digest, label)| {
+            format!("{digest}\tcontainerd.io/gc.ref.snapshot.native=x,{label}\n")
+        });
+        let (names, blobs) = (String::from_iter(names), String::from_iter(blobs));
+        Inventory::parse(&format!("REF\n{names}\nDIGEST\n{blobs}"))
+    }
+
+    #[test]
+    fn what_was_loaded_is_copied_and_what_was_pulled_or_preloaded_is_not() {
+        let own =
+            inventory(&[("registry.k8s.io/pause:3", "a", ""), ("registry.k8s.io/etcd:2", "b", "")]);
+        let other = inventory(&[
+            ("registry.k8s.io/pause:3", "a", ""),
+            ("registry.k8s.io/etcd:1", "c", ""),
+            ("localhost/web:1", "d", ""),
+            ("sha256:1111", "d", ""),
+            ("import-2026-01-01@sha256:2222", "d", ""),
+            ("localhost/rekind-loading:1-0", "d", ""),
+            ("depot.test/private:1", "e", "containerd.io/distribution.source.depot.test=private"),
+        ]);
+        assert_eq!(lacking(&own, &other, true), ["localhost/web:1", "registry.k8s.io/etcd:1"]);
+        assert_eq!(lacking(&own, &other, false), ["localhost/web:1"]);
+    }
+}
