@@ -111,7 +111,7 @@ pub(crate) fn answers(cluster: &Cluster, request: &str, expected: &str) {
 
 /// Makes a Secret that is named after `host`, and returns the certificate's path.
 #[track_caller]
-fn certificate(cluster: &Cluster, namespace: &str, host: &str) -> String {
+pub(crate) fn certificate(cluster: &Cluster, namespace: &str, host: &str) -> String {
     let path = format!("{}/{host}", cluster.scratch().path());
     cluster.shell().run(format!(
         "openssl req -x509 -newkey rsa:2048 -nodes -keyout {path}.key -out {path} -subj /CN={host} \

@@ -11,6 +11,7 @@ mod build;
 mod chaos;
 mod checks;
 mod clients;
+mod clones;
 mod cloud;
 mod differential;
 mod doctor;

@@ -43,7 +43,6 @@ fn three_nodes_keep_a_claim_through_a_restart_a_snapshot_and_a_change_of_workers
 
     shell.run("rekind create node; kubectl delete pod client; rekind delete node worker2");
     all_ready(&cluster, 3);
-    cluster.load_busybox();
     cluster.run_pod_with("client", "sleep 9999", json!({"nodeName": "stock-three-worker3"}));
     assert_eq!(fetch_in_pod(&cluster, "web.default"), PAGE);
     started_once(&cluster, "spec.nodeName=stock-three-worker3", 1);
@@ -54,7 +53,7 @@ fn three_nodes_keep_a_claim_through_a_restart_a_snapshot_and_a_change_of_workers
 }
 
 #[track_caller]
-fn create(name: &str, flags: &str) -> Cluster {
+pub(crate) fn create(name: &str, flags: &str) -> Cluster {
     dev_on("podman").cluster(name).create(&format!("--image {STOCK_IMAGE} --wait 3m {flags}"))
 }
 
@@ -72,7 +71,7 @@ fn started_once(cluster: &Cluster, fields: &str, kindnets: usize) {
 
 /// Starts the pod `keeper`, with a volume of the default class at `/data`.
 #[track_caller]
-fn claim_on(cluster: &Cluster, node: &str) {
+pub(crate) fn claim_on(cluster: &Cluster, node: &str) {
     cluster.apply(
         "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data},
           spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}}",
@@ -87,11 +86,11 @@ fn claim_on(cluster: &Cluster, node: &str) {
 }
 
 #[track_caller]
-fn write(cluster: &Cluster, line: &str) {
+pub(crate) fn write(cluster: &Cluster, line: &str) {
     cluster.kubectl(&format!("exec keeper -- sh -c 'echo {line} >>/data/lines'"));
 }
 
 #[track_caller]
-fn read(cluster: &Cluster) -> String {
+pub(crate) fn read(cluster: &Cluster) -> String {
     cluster.shell().eventually("kubectl exec keeper -- cat /data/lines")
 }

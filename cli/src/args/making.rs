@@ -49,7 +49,7 @@ pub(crate) struct ClusterFlags {
     #[arg(long, value_name = "CIDR")]
     subnet: Option<String>,
 
-    /// Bring back the cluster of this snapshot
+    /// Bring back the cluster of this snapshot, or with another --name make a clone of it
     #[arg(long, value_name = "SNAPSHOT")]
     #[arg(conflicts_with_all = [
         "image", "kubernetes_version", "control_planes", "workers", "cpus", "memory", "devices", "subnet",
@@ -85,8 +85,8 @@ pub(crate) struct MakingFlags {
 pub(crate) struct Wanted {
     config: Config,
     snapshot: Option<Snapshot>,
-    /// Whether the config's name is the user's choice, which a snapshot then has to match.
-    pub is_named: bool,
+    /// Whether the config's name is the user's choice, and so wins over a snapshot's.
+    is_named: bool,
 }
 
 impl MakingFlags {
@@ -101,11 +101,11 @@ impl MakingFlags {
 impl ClusterFlags {
     /// `name` wins over every other.
     pub(crate) async fn load(&self, app: &App, name: Option<String>) -> Result<Wanted> {
-        let mut overrides = self.overrides();
+        let (mut overrides, is_given) = (self.overrides(), name.is_some());
         overrides.name = name;
         let config = app.interrupt.cancels(self.config.load_with(app, overrides)).await?;
         let snapshot = config.snapshot().map(Snapshot::open).transpose()?;
-        let is_named = config.name() != "kind" || self.config.has_name();
+        let is_named = is_given || config.name() != "kind" || self.config.has_name();
         Ok(Wanted { config, snapshot, is_named })
     }
 
@@ -126,7 +126,10 @@ impl ClusterFlags {
 
 impl Wanted {
     pub(crate) fn name(&self) -> &str {
-        self.snapshot.as_ref().map_or(self.config.name(), Snapshot::cluster)
+        self.snapshot
+            .as_ref()
+            .filter(|_| !self.is_named)
+            .map_or(self.config.name(), Snapshot::cluster)
     }
 
     pub(crate) fn registry_port(&self) -> Option<u16> {
@@ -138,8 +141,7 @@ impl Wanted {
         match &self.snapshot {
             None => ops::create_cluster(providers, &self.config, options, interrupted).await,
             Some(snapshot) => {
-                let asked = self.is_named.then(|| self.config.name());
-                ops::restore_cluster(providers, snapshot, asked, options, interrupted).await
+                ops::restore_cluster(providers, snapshot, self.name(), options, interrupted).await
             }
         }
     }

@@ -1,6 +1,7 @@
 use std::path::PathBuf;
 
 use clap::{Subcommand, ValueEnum};
+use rekind_core::host::Snapshot;
 use rekind_core::model::KubernetesVersion;
 use rekind_core::{Error, Result, ops};
 
@@ -35,6 +36,13 @@ pub(crate) enum Export {
         #[command(flatten)]
         name: NameFlag,
     },
+    /// Write a snapshot to one compressed file, for `import snapshot`
+    Snapshot {
+        /// Its name
+        snapshot: String,
+        /// The file, which will hold the cluster's keys [default: SNAPSHOT.tar.gz]
+        file: Option<PathBuf>,
+    },
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -66,6 +74,13 @@ impl Export {
                 Ok(())
             }
             Self::Logs { directory, name } => logs(app, &name.get(), directory).await,
+            Self::Snapshot { snapshot, file } => {
+                let file = file.unwrap_or_else(|| format!("{snapshot}.tar.gz").into());
+                Snapshot::open(&snapshot)?.export(&file).await?;
+                app.terminal
+                    .say(format_args!("Exported snapshot {snapshot:?} to {}", file.display()));
+                Ok(())
+            }
         }
     }
 }

@@ -8,6 +8,7 @@ mod delete;
 mod doctor;
 mod export;
 mod get;
+mod import;
 mod load;
 mod power;
 mod run;
@@ -40,12 +41,15 @@ pub(crate) enum Command {
     Delete(delete::Delete),
     /// Check that this machine can run a cluster, or find what is wrong with one
     Doctor(doctor::Doctor),
-    /// Export a kubeconfig, logs or a config
+    /// Export a kubeconfig, logs, a config or a snapshot
     #[command(subcommand)]
     Export(export::Export),
     /// List clusters, nodes and more, or print a kubeconfig
     #[command(subcommand)]
     Get(get::Get),
+    /// Import a snapshot
+    #[command(subcommand)]
+    Import(import::Import),
     /// Load images into nodes
     #[command(subcommand)]
     Load(load::Load),
@@ -87,6 +91,7 @@ impl Command {
             Self::Doctor(command) => interrupt.cancels(command.run(app)).await,
             Self::Export(command) => interrupt.cancels(command.run(app)).await,
             Self::Get(command) => interrupt.cancels(command.run(app)).await,
+            Self::Import(command) => interrupt.cancels(command.run(app)).await,
             Self::Load(command) => interrupt.cancels(command.run(app)).await,
             Self::Run(command) => return command.run(app).await,
             Self::Start(command) => interrupt.cancels(command.run(app)).await,

@@ -115,5 +115,13 @@ pub(crate) fn from_record(record: Record) -> Result<Config> {
     Ok(record.complete(config))
 }
 
+/// Whether the names of a clone's containers are valid.
+pub(crate) fn check_clone(config: &Config) -> Result<()> {
+    let silent = Reporter::default();
+    let findings = findings::Findings::new("", &silent);
+    names::check_cluster_name(&field::Field::absent(&findings), config);
+    findings.verdict().map_err(|error| error.with_hint("choose another --name"))
+}
+
 #[cfg(test)]
 mod tests;

@@ -183,6 +183,13 @@ fn etcd(world: &mut World, path: &str, body: &Value) -> Result<Value, u16> {
             world.etcd.retain(|(_, address)| body["ID"] != id(address));
             Ok(json!({}))
         }
+        "/v3/cluster/member/update" => {
+            let member = world.etcd.iter_mut().find(|(_, address)| body["ID"] == id(address));
+            let host = body["peerURLs"][0].text().trim_start_matches("https://");
+            member.unwrap().1 = host.trim_end_matches(":2380").parse().unwrap();
+            Ok(json!({}))
+        }
+        "/v3/kv/deleterange" => Ok(json!({})),
         "/v3/maintenance/hashkv" => Ok(json!({ "header": { "revision": "7" }, "hash": 1 })),
         _ => panic!("the fake knows no {path}"),
     }

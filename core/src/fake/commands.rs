@@ -83,6 +83,14 @@ fn act(world: &mut World, name: &str, words: &[&str], input: &[u8]) -> Option<Ve
         }
         ["touch", path] => drop(node.files.insert((*path).into(), String::new())),
         ["ip", "route", "delete", subnet] => drop(node.routes.remove(*subnet)),
+        ["ip", _, "-batch", "-"] => {
+            for line in String::from_utf8_lossy(input).lines() {
+                match line.strip_prefix("rule add") {
+                    Some(rule) => node.fence.insert(rule.into()),
+                    None => node.fence.remove(line.strip_prefix("rule delete")?),
+                };
+            }
+        }
         ["pkill", .., programs] => {
             node.programs.retain(|it, _| !programs.split('|').any(|name| it.starts_with(name)))
         }
@@ -147,7 +155,10 @@ fn act(world: &mut World, name: &str, words: &[&str], input: &[u8]) -> Option<Ve
             node.has_image = String::from_utf8_lossy(input).contains("manifest.json")
         }
         ["containerd", "--version"] | ["journalctl" | "crictl" | "tar", ..] => {}
-        _ if words.iter().any(|it| ["await_containerd", "inventory", "probe", RECORD].contains(it)) => {}
+        ["rm", "-f", "--", ..] | ["kubeadm" | "iptables-restore", ..] => {}
+        _ if words
+            .iter()
+            .any(|it| ["await_containerd", "inventory", "probe", RECORD].contains(it)) => {}
         _ => panic!("the fake knows no {words:?}"),
     }
     world.boot(name);

@@ -35,6 +35,8 @@ pub(crate) struct Container {
     pub files: BTreeMap<String, String>,
     /// The subnets that its kernel has routes to.
     pub routes: BTreeSet<String>,
+    /// Its routing rules.
+    pub fence: BTreeSet<String>,
     /// The process ID of each program that runs.
     pub programs: BTreeMap<&'static str, usize>,
     pub launches: usize,

@@ -9,7 +9,6 @@ mod journal;
 pub mod kubeconfig;
 pub(crate) mod last_provider;
 pub(crate) mod ports;
-pub(crate) mod snapshot_mount;
 pub(crate) mod snapshots;
 
 pub(crate) use self::address_lock::address_lock;

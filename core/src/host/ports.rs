@@ -6,7 +6,10 @@ use std::net::{IpAddr, SocketAddr, TcpListener, UdpSocket};
 use rekind_plugin_api::message::{Location, Port, Protocol};
 
 use crate::model::{HostPort, PortForward, PortMapping};
+use crate::util::error::Context;
 use crate::{Error, ErrorKind, Result};
+
+const RANGES_TO_TRY: usize = 32;
 
 /// Holds the ports that it has chosen until it is dropped, so that none is chosen twice.
 pub(crate) struct HostPorts {
@@ -68,6 +71,23 @@ impl HostPorts {
             };
             Error::from(error).context(format!("no free port on {address}")).with_hint(hint)
         })
+    }
+
+    /// The same mapping, from host ports that are free on this machine.
+    pub(crate) fn elsewhere(&mut self, forward: &PortForward) -> Result<PortForward> {
+        let (address, protocol) = (forward.address, forward.protocol);
+        for _ in 0..RANGES_TO_TRY {
+            let first = self.reserve((address, 0).into(), protocol);
+            let moved = forward.moved_to(first.context(format!("no free port on {address}"))?);
+            let mut rest = moved.iter().flat_map(|it| it.host.clone().skip(1));
+            if rest.all(|port| self.reserve((address, port).into(), protocol).is_ok())
+                && let Some(moved) = moved.clone()
+            {
+                return Ok(moved);
+            }
+        }
+        Err(Error::new(format!("no range of free ports is as long as that of {forward}"))
+            .with_hint("publish it with `rekind create port`"))
     }
 
     /// Fails if the engine is certain to.

@@ -12,7 +12,7 @@ use kube::client::Body;
 use kube::{Api, Resource};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::transport::Transport;
 use super::tunnel::Server;
@@ -23,6 +23,8 @@ use crate::util::error::Context;
 use crate::{Error, Result};
 
 pub(crate) const SYSTEM_NAMESPACE: &str = "kube-system";
+/// For a server that is starting, a cluster that is electing, or a webhook whose pod is not back yet.
+const PATIENCE: Duration = Duration::from_secs(120);
 
 /// One of Kubernetes' own types.
 pub(crate) trait Object:
@@ -115,6 +117,17 @@ pub(crate) fn unless_overtaken<T>(outcome: kube::Result<T>) -> Result<()> {
     match outcome {
         Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Ok(()),
         outcome => Ok(outcome.map(drop)?),
+    }
+}
+
+/// Repeats `attempt` until it succeeds, for two minutes at most.
+pub(crate) async fn patiently<T>(attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
+    let start = Instant::now();
+    loop {
+        match attempt().await {
+            Err(_) if start.elapsed() < PATIENCE => sleep(Duration::from_millis(500)).await,
+            outcome => return outcome,
+        }
     }
 }
 

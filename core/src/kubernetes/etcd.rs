@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine as _};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::client::conn::http1;
@@ -11,9 +12,10 @@ use hyper_util::rt::TokioIo;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
+use super::patiently;
 use super::tunnel::{Credentials, Server};
 use crate::engine::Engine;
 use crate::model::NodeStatus;
@@ -28,8 +30,6 @@ pub(crate) const FORCE_NEW_CLUSTER: &str = "force-new-cluster";
 /// Every certificate that kubeadm makes for etcd has this name.
 const SERVER_NAME: &str = "localhost";
 const REQUEST_LIMIT: Duration = Duration::from_secs(20);
-/// For a member that is starting, or a cluster that is electing.
-const PATIENCE: Duration = Duration::from_secs(120);
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]
@@ -121,6 +121,27 @@ impl EtcdClient {
         patiently(remove).await.context("etcd does not let its member go")
     }
 
+    /// Gives each member the peer URLs that `edit` makes of its own.
+    pub(crate) async fn move_members(&self, edit: impl Fn(&str) -> String) -> Result<()> {
+        let update = async || {
+            for member in self.members().await? {
+                let urls = Vec::from_iter(member.peer_urls.iter().map(|url| edit(url)));
+                if urls != member.peer_urls {
+                    let request = json!({ "ID": member.id.to_string(), "peerURLs": urls });
+                    self.call("/v3/cluster/member/update", request).await?;
+                }
+            }
+            Ok(())
+        };
+        patiently(update).await.context("etcd does not take its members' addresses")
+    }
+
+    pub(crate) async fn delete(&self, key: &str) -> Result<()> {
+        let request = json!({ "key": BASE64_STANDARD.encode(key) });
+        let delete = async || self.call("/v3/kv/deleterange", request.clone()).await.map(drop);
+        patiently(delete).await.context("etcd does not answer")
+    }
+
     /// The reply to HashKV: the hash of its data at a revision, or at the latest for 0.
     pub(crate) async fn hash(&self, revision: &str) -> Result<Value> {
         let ask =
@@ -159,16 +180,6 @@ impl EtcdClient {
         let silence =
             |_| Error::of(ErrorKind::TimedOut, format!("etcd on {} is silent", server.node));
         timeout(REQUEST_LIMIT, exchange).await.map_err(silence)?
-    }
-}
-
-async fn patiently<T>(attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
-    let start = Instant::now();
-    loop {
-        match attempt().await {
-            Err(_) if start.elapsed() < PATIENCE => sleep(Duration::from_millis(500)).await,
-            outcome => return outcome,
-        }
     }
 }
 

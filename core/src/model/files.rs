@@ -1,7 +1,7 @@
 //! Files for a node, and the archives in which they travel.
 
 use std::collections::BTreeMap;
-use std::io::Read;
+use std::io::{self, Read};
 
 use crate::util::error::Context;
 use crate::{Error, Result};
@@ -55,6 +55,29 @@ pub(crate) fn archive(files: &[NodeFile]) -> Result<Vec<u8>> {
 pub(crate) struct Files(BTreeMap<String, NodeFile>);
 
 impl Files {
+    /// The regular files that are `wanted`, of an archive that was made at a node's root.
+    pub(crate) fn among(
+        entries: tar::Entries<'_, impl Read>,
+        wanted: fn(&str) -> bool,
+    ) -> io::Result<Self> {
+        let mut files = BTreeMap::new();
+        for entry in entries {
+            let mut entry = entry?;
+            let path = format!("/{}", String::from_utf8_lossy(&entry.path_bytes()));
+            if entry.header().entry_type().is_file() && wanted(&path) {
+                let mut file =
+                    NodeFile { mode: entry.header().mode()?, ..NodeFile::plain(&path, []) };
+                entry.read_to_end(&mut file.contents)?;
+                files.insert(path, file);
+            }
+        }
+        Ok(Self(files))
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &NodeFile> {
+        self.0.values()
+    }
+
     pub(crate) fn get(&self, path: &str) -> Option<&NodeFile> {
         self.0.get(path)
     }
@@ -70,17 +93,8 @@ impl Files {
 
 /// The regular files of an archive that was made at a node's root.
 pub(crate) fn unpack(archive: &[u8]) -> Result<Files> {
-    let mut files = BTreeMap::new();
-    for entry in tar::Archive::new(archive).entries()? {
-        let mut entry = entry.context("the node sent a broken archive")?;
-        if entry.header().entry_type().is_file() {
-            let path = format!("/{}", String::from_utf8_lossy(&entry.path_bytes()));
-            let mut file = NodeFile { mode: entry.header().mode()?, ..NodeFile::plain(&path, []) };
-            entry.read_to_end(&mut file.contents)?;
-            files.insert(path, file);
-        }
-    }
-    Ok(Files(files))
+    let files = Files::among(tar::Archive::new(archive).entries()?, |_| true);
+    files.context("the node sent a broken archive")
 }
 
 #[cfg(test)]

@@ -13,6 +13,8 @@ pub(crate) const HOST_FILES: &str = "/kind/rekind/host";
 pub(crate) const RECORD: &str = "/kind/rekind/cluster.json";
 /// Present once a node has been drained, and its deletion will be finished whatever happens.
 pub(crate) const LEAVING: &str = "/kind/rekind/leaving";
+/// The documents from which kubeadm has made this node's own files. They are never uploaded.
+pub(crate) const BRING_UP_CONF: &str = "/kind/rekind/bring-up.conf";
 pub(crate) const HOSTS: &str = "/kind/rekind/hosts";
 pub(crate) const ROUTES: &str = "/kind/rekind/routes";
 pub(crate) const SUBNETS: &str = "/kind/rekind/subnets";
@@ -30,6 +32,14 @@ pub(crate) const ADMIN_CONF: &str = "/etc/kubernetes/admin.conf";
 /// It needs no role. Before 1.29 there is none, and `admin.conf` needs no role.
 pub(crate) const SUPER_ADMIN_CONF: &str = "/etc/kubernetes/super-admin.conf";
 pub(crate) const KUBELET_CONF: &str = "/etc/kubernetes/kubelet.conf";
+/// All that kubeadm makes. Others in that directory may be mounted from the host.
+pub(crate) const KUBECONFIGS: [&str; 5] = [
+    ADMIN_CONF,
+    SUPER_ADMIN_CONF,
+    KUBELET_CONF,
+    "/etc/kubernetes/scheduler.conf",
+    "/etc/kubernetes/controller-manager.conf",
+];
 pub(crate) const KUBELET_FLAGS: &str = "/var/lib/kubelet/kubeadm-flags.env";
 pub(crate) const API_MANIFEST: &str = "/etc/kubernetes/manifests/kube-apiserver.yaml";
 pub(crate) const ETCD_MANIFEST: &str = "/etc/kubernetes/manifests/etcd.yaml";

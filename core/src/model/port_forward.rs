@@ -88,6 +88,12 @@ impl PortForward {
         self.host.clone().zip(self.node.clone())
     }
 
+    /// The same, with as many host ports from `first` on.
+    pub(crate) fn moved_to(&self, first: u16) -> Option<Self> {
+        let last = first.checked_add(self.host.end() - self.host.start())?;
+        Some(Self { host: first..=last, ..self.clone() })
+    }
+
     /// The purpose of the proxy that forwards it to `node`.
     pub(crate) fn purpose(&self, node: &str) -> String {
         format!("{PURPOSE}/{self}/{node}")

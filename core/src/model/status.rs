@@ -93,7 +93,11 @@ impl NodeStatus {
 
     /// The value of a flag of its etcd member, which is empty for a flag with none.
     pub(crate) fn etcd_flag(&self, name: &str) -> Option<String> {
-        let pod = yaml::parse(self.get(ETCD_MANIFEST)?).ok()?;
+        self.static_pod_flag(ETCD_MANIFEST, name)
+    }
+
+    pub(crate) fn static_pod_flag(&self, manifest: &str, name: &str) -> Option<String> {
+        let pod = yaml::parse(self.get(manifest)?).ok()?;
         let words = pod["spec"]["containers"][0]["command"].items().iter();
         let flags = words.filter_map(|word| word.text().strip_prefix("--"));
         let mut flags = flags.map(|flag| flag.split_once('=').unwrap_or((flag, "")));

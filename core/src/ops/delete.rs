@@ -11,7 +11,7 @@ use crate::engine::Engine;
 use crate::engine::plugin::Providers;
 use crate::host::autostart::Autostart;
 use crate::host::kubeconfig::Kubeconfigs;
-use crate::host::snapshot_mount::SnapshotMount;
+use crate::host::snapshots::mount::SnapshotMount;
 use crate::host::{Journal, last_provider};
 use crate::model::labels;
 use crate::util::error::Context;

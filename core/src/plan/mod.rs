@@ -19,6 +19,7 @@ pub(crate) mod peers;
 mod pod_network;
 mod registration;
 pub(crate) mod registry;
+pub(crate) mod relocation;
 mod single_control_plane;
 mod tuning;
 

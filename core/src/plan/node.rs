@@ -13,14 +13,14 @@ use super::pod_network::PodNetwork;
 use super::registration::Registration;
 use super::{BootedNode, kubernetes_name, tuning};
 use crate::Result;
-use crate::model::paths::KUBEADM_CONF;
+use crate::model::paths::{BRING_UP_CONF, KUBEADM_CONF};
 use crate::model::stored::Record;
 use crate::model::{API_PORT, Boot, Config, NodeFile, Role};
 use crate::plan::kubeadm::{Documents, args};
 use crate::util::json::{Json, child};
 use crate::util::yaml;
 
-const ETCD_PEER_PORT: u16 = 2380;
+pub(super) const ETCD_PEER_PORT: u16 = 2380;
 
 /// The environment of `node/scripts/bring-up`.
 pub(crate) type BringUpEnv = BTreeMap<&'static str, String>;
@@ -62,7 +62,7 @@ impl NodePlan {
         let mut files = network.files(members, index)?;
         files.push(NodeFile::secret(KUBEADM_CONF, member.documents.to_yaml()?));
         files.push(NodeFile::secret(
-            "/kind/rekind/bring-up.conf",
+            BRING_UP_CONF,
             bring_up_config(config, members, member, &init)?,
         ));
         files.push(Record::of(config).to_file());

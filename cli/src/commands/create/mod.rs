@@ -29,6 +29,9 @@ pub(crate) enum Create {
     Snapshot {
         /// The snapshot's name [default: the cluster's]
         snapshot: Option<String>,
+        /// Replace a snapshot of that name, once the new one is whole
+        #[arg(long)]
+        force: bool,
         #[command(flatten)]
         name: NameFlag,
     },
@@ -42,8 +45,8 @@ impl Create {
             Self::Port { mappings, node, name } => {
                 ("port", app.interrupt.cancels(ports(app, &name.get(), &mappings, node)).await)
             }
-            Self::Snapshot { snapshot: given, name } => {
-                ("snapshot", app.interrupt.cancels(snapshot(app, &name.get(), given)).await)
+            Self::Snapshot { snapshot: given, force, name } => {
+                ("snapshot", app.interrupt.cancels(snapshot(app, &name.get(), given, force)).await)
             }
         };
         outcome.map_err(|error| error.context(format!("failed to create {noun}")))
@@ -61,9 +64,9 @@ async fn ports(app: &App, name: &str, mappings: &[String], node: Option<String>)
     Ok(())
 }
 
-async fn snapshot(app: &App, name: &str, snapshot: Option<String>) -> Result<()> {
+async fn snapshot(app: &App, name: &str, snapshot: Option<String>, force: bool) -> Result<()> {
     let snapshot = snapshot.as_deref().unwrap_or(name);
-    let path = ops::create_snapshot(&app.named(name).await?, snapshot).await?;
+    let path = ops::create_snapshot(&app.named(name).await?, snapshot, force).await?;
     app.terminal.say(format_args!("Saved snapshot {snapshot:?} in {}", path.display()));
     Ok(())
 }

@@ -36,8 +36,7 @@ impl RunCluster {
         // A name from the config or the environment would be the same for runs in parallel.
         let given = self.cluster.config.name_flag();
         let name = given.map_or_else(Ephemeral::free_name, |it| Ok(it.into()))?;
-        let mut wanted = self.cluster.load(app, Some(name)).await?;
-        wanted.is_named = given.is_some();
+        let wanted = self.cluster.load(app, Some(name)).await?;
 
         let mark = Arc::new(Ephemeral::mark(wanted.name())?);
         let outcome = self.make_and_run(app, &wanted, &mark, command).await;

@@ -178,7 +178,11 @@ async fn ensure_network(
     former: Option<Ipv4Net>,
 ) -> Result<Network> {
     let asked = config.settings.subnet;
-    let network = engine.ensure_network(name, asked.or(former)).await;
+    let mut network = engine.ensure_network(name, asked.or(former)).await;
+    // On another machine, a snapshot's subnet may be in use.
+    if network.is_err() && asked.is_none() && former.is_some() {
+        network = engine.ensure_network(name, None).await;
+    }
     let network = network.map_err(|error| match asked {
         Some(_) => error.with_hint("choose a subnet that no other network or route overlaps"),
         None => error,

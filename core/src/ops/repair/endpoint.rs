@@ -12,7 +12,7 @@ use crate::cluster::Cluster;
 use crate::cluster::observe::Observed;
 use crate::kubernetes::{ApiClient, SYSTEM_NAMESPACE, unless_overtaken};
 use crate::model::files::archive;
-use crate::model::paths::{KUBEADM_CONF, VERSION};
+use crate::model::paths::{KUBEADM_CONF, KUBECONFIGS, VERSION};
 use crate::model::{API_PORT, Config, NodeFile};
 use crate::node::NodeShell;
 use crate::ops::provision::{Provision, join};
@@ -20,8 +20,6 @@ use crate::plan::{SingleControlPlaneFlags, kubeadm, load_balancer};
 use crate::util::yaml;
 use crate::{Result, Step};
 
-const KUBECONFIGS: [&str; 5] =
-    ["admin", "super-admin", "kubelet", "scheduler", "controller-manager"];
 /// Each static pod, and its place in kubeadm's ClusterConfiguration.
 const PODS: [(&str, &str); 3] = [
     ("etcd", "/etcd/local"),
@@ -63,11 +61,9 @@ pub(super) async fn repoint(observed: &Observed) -> Result<()> {
 }
 
 async fn repoint_node(node: NodeShell<'_>, old: &str, new: &str) -> Result<()> {
-    // Not every .conf, since others may be mounted from the host.
-    let kubeconfigs = KUBECONFIGS.map(|name| format!("/etc/kubernetes/{name}.conf"));
-    let files = node.read(&[&kubeconfigs[..], &[KUBEADM_CONF.into()]].concat()).await?;
+    let files = node.read(&[&KUBECONFIGS[..], &[KUBEADM_CONF]].concat()).await?;
     let edited = |path: &str| Some(NodeFile::secret(path, files.text(path)?.replace(old, new)));
-    node.write(&Vec::from_iter(kubeconfigs.iter().filter_map(|path| edited(path)))).await?;
+    node.write(&Vec::from_iter(KUBECONFIGS.into_iter().filter_map(edited))).await?;
     node.run(&["systemctl", "restart", "kubelet"]).await?;
     node.write(edited(KUBEADM_CONF).as_slice()).await
 }

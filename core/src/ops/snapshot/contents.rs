@@ -8,7 +8,7 @@ use rekind_plugin_api::message::{ContainerSpec, Volume};
 
 use crate::host::Snapshot;
 use crate::model::paths::{clean, covers};
-use crate::model::{Config, NodeConfig};
+use crate::model::{Config, Files, NodeConfig};
 use crate::plan::Forecast;
 use crate::plan::mounts::{holding, state_on_host};
 use crate::{Reporter, Result};
@@ -27,6 +27,7 @@ pub(super) fn whole_directories(config: &Config, node: &NodeConfig) -> Vec<Strin
 /// Gives a node a volume for the state that it kept on the host, where it is left as it is.
 pub(crate) fn detach_from_host(
     snapshot: &Snapshot,
+    saved: &str,
     config: &Config,
     node: &NodeConfig,
     spec: &mut ContainerSpec,
@@ -34,7 +35,7 @@ pub(crate) fn detach_from_host(
 ) -> Result<()> {
     for directory in state_on_host(node, &Forecast::of(config, node)) {
         let source = holding(node, &directory).map_or("", |mount| &mount.source);
-        if !read(snapshot, &node.name, |archive| has(archive, &directory))? {
+        if !read(snapshot, saved, |archive| has(archive, &directory))? {
             reporter.warn(
                 format!(
                     "the snapshot lacks {directory} of {}, which has what is in {source} now",
@@ -62,6 +63,11 @@ pub(super) fn listing(snapshot: &Snapshot, node: &str) -> Result<Option<Vec<u8>>
         let is_listing = first.path()? == Path::new(LISTING);
         is_listing.then(|| first.read_to_end(&mut listing).map(|_| listing)).transpose()
     })
+}
+
+/// Those of a node's files whose paths are `wanted`.
+pub(crate) fn files(snapshot: &Snapshot, node: &str, wanted: fn(&str) -> bool) -> Result<Files> {
+    read(snapshot, node, |archive| Files::among(archive.entries_with_seek()?, wanted))
 }
 
 fn read<T>(

@@ -4,8 +4,7 @@ pub(super) mod contents;
 pub(super) mod transfer;
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use futures_util::future::join_all;
 use ipnet::IpNet;
@@ -17,44 +16,27 @@ use super::repair::Repairs;
 use crate::cluster::compare::{Repair, Stage, compare};
 use crate::cluster::observe::{Depth, Observed, observe};
 use crate::cluster::{Cluster, summary};
-use crate::host::dirs;
-use crate::host::snapshots::{MANIFEST, directory, root};
+use crate::host::snapshots::{self, Draft};
 use crate::model::paths::DATA_LOST;
 use crate::model::stored::{Manifest, Record, SavedContainer};
 use crate::model::{Config, HelperContainer, NodeRole, Role, addresses, labels};
 use crate::plan::{Forecast, load_balancer, registry};
 use crate::{Error, ErrorKind, Result, Step};
 
-const PARTIAL: &str = ".partial-";
-const LOCK: &str = "lock";
-
 /// Saves a cluster's nodes' files, its registry and its added ports, and returns where. Its processes
-/// are paused meanwhile. Nothing is kept of a snapshot that fails or is dropped.
-pub async fn create_snapshot(cluster: &Cluster, name: &str) -> Result<PathBuf> {
-    let target = directory(name)?;
+/// are paused meanwhile. Nothing is kept of a snapshot that fails or is dropped, and one that it was
+/// to `replace` stays.
+pub async fn create_snapshot(cluster: &Cluster, name: &str, replace: bool) -> Result<PathBuf> {
     let _lock = Repairs::lock(cluster).await?;
-    if target.exists() {
-        return Err(Error::of(
-            ErrorKind::AlreadyExists,
-            format!("there is a snapshot named {name:?} already"),
-        )
-        .with_hint(format!("choose another name, or run `rekind delete snapshot {name}`")));
-    }
+    let draft = Draft::begin(snapshots::root()?, name, replace)?;
     let observed = observe(cluster, Depth::Containers).await?;
     let (mut manifest, sources) = describe(&observed.cluster, members(&observed)?).await?;
 
-    let root = root()?;
-    let unwritable = |error: std::io::Error| {
-        Error::from(error)
-            .context(format!("cannot write in {}", root.display()))
-            .with_hint(transfer::ROOM)
-    };
-    let (partial, lock) = partial_directory(&root).map_err(unwritable)?;
     let stopped = Barrier::new(sources.len());
     let save = async {
         let saved = sources.into_iter().map(async |(name, place, command)| {
             let (bytes, crc32) =
-                transfer::save(cluster.engine(), &name, command, &stopped, partial.path()).await?;
+                transfer::save(cluster.engine(), &name, command, &stopped, draft.path()).await?;
             Ok((name, SavedContainer { bytes, crc32, ..place }))
         });
         join_all(saved).await.into_iter().collect()
@@ -64,16 +46,7 @@ pub async fn create_snapshot(cluster: &Cluster, name: &str) -> Result<PathBuf> {
         .reporter()
         .step(Step::Other("Saving the nodes' files".into()), save)
         .await?;
-    let finish = || {
-        std::io::Write::write_all(
-            &mut transfer::private_file(&partial.path().join(MANIFEST))?,
-            manifest.to_json().as_bytes(),
-        )?;
-        drop(lock);
-        fs::remove_file(partial.path().join(LOCK))?;
-        fs::rename(partial.path(), &target)
-    };
-    finish().map_err(unwritable).map(|()| target)
+    draft.finish(manifest.to_json().as_bytes()).await
 }
 
 /// The config of the nodes that there are, if all of them are whole.
@@ -168,22 +141,4 @@ async fn describe(
         forwards: forwards.map(|(forward, node)| (forward.to_string(), node.into())).collect(),
     };
     Ok((manifest, sources))
-}
-
-/// A directory to write in, and its lock. Those of runs that were killed are removed.
-fn partial_directory(root: &Path) -> std::io::Result<(tempfile::TempDir, File)> {
-    dirs::private_directory(root)?;
-    for entry in fs::read_dir(root)?.flatten() {
-        if entry.file_name().to_string_lossy().starts_with(PARTIAL)
-            && File::open(entry.path().join(LOCK)).is_ok_and(|lock| lock.try_lock().is_ok())
-        {
-            fs::remove_dir_all(entry.path())?;
-        }
-    }
-    let mut builder = tempfile::Builder::new();
-    #[cfg(unix)]
-    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
-    let partial = builder.prefix(PARTIAL).tempdir_in(root)?;
-    let lock = File::create(partial.path().join(LOCK))?;
-    lock.lock().map(|()| (partial, lock))
 }

@@ -1,11 +1,10 @@
 //! Archives between containers and a snapshot's files. They are never unpacked on this machine.
 
 use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 use std::time::Duration;
 
-use flate2::CrcWriter;
 use futures_util::future::try_join_all;
 use rekind_plugin_api::message::ContainerSpec;
 use rekind_plugin_api::pipe;
@@ -15,40 +14,24 @@ use tokio::task::spawn_blocking;
 use super::contents::{exclusions, listing};
 use crate::engine::Engine;
 use crate::host::Snapshot;
-use crate::host::snapshot_mount::MOUNT_POINT;
-use crate::host::snapshots::archive_path;
-use crate::node::{BringUp, restoring};
+use crate::host::snapshots::mount::MOUNT_POINT;
+use crate::host::snapshots::{ROOM, archive_path, copy_archive, private_file};
+use crate::node::restoring;
 use crate::util::error::Context;
 use crate::util::text::last_lines;
 use crate::{Error, Result};
 
 const SCRIPT: &str = include_str!("script");
-/// Not XDG_DATA_HOME: rootless Podman would look for its containers there too, and find none.
-pub(super) const ROOM: &str = "make room there, as with `rekind delete snapshot`, or replace that directory by a link to another disk";
 const ENGINES_ROOM: &str = "check that the engine's disk has room";
 /// A status that tar never has.
 const NOT_LINKED: i32 = 99;
 const LIMIT: Duration = Duration::from_secs(3600);
-const BUFFER_BYTES: usize = 1 << 20;
 
-pub(super) fn private_file(path: &Path) -> io::Result<File> {
-    let mut options = File::options();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    options.write(true).create_new(true).open(path)
-}
-
-/// Returns the length and the CRC-32, which finds damage at the speed of the disk.
 async fn copy(
     from: impl Read + Send + 'static,
     to: impl Write + Send + 'static,
 ) -> io::Result<(u64, u32)> {
-    let copy = move || {
-        let mut to = CrcWriter::new(to);
-        let bytes = io::copy(&mut BufReader::with_capacity(BUFFER_BYTES, from), &mut to)?;
-        Ok((bytes, to.crc().sum()))
-    };
-    spawn_blocking(copy).await?
+    spawn_blocking(|| copy_archive(from, to)).await?
 }
 
 fn node_command(verb: &str) -> impl Iterator<Item = String> {
@@ -119,54 +102,54 @@ pub(crate) async fn verify(snapshot: &Snapshot) -> Result<()> {
     try_join_all(checks).await.map(drop)
 }
 
-/// Gives a node its files, and so lets it boot.
+/// Gives a node the files of the container that was `saved`.
 pub(crate) async fn restore_node(
     snapshot: &Snapshot,
+    saved: &str,
     engine: &Engine,
     spec: &ContainerSpec,
 ) -> Result<()> {
     let node = &*spec.name;
-    if let Some(listing) = listing(snapshot, node)? {
+    if let Some(listing) = listing(snapshot, saved)? {
         let prune = engine.command(node, node_command("prune")).label("deleting files");
         prune.input(listing).run().await?;
     }
-    let linked = format!("{}/{node}.tar", MOUNT_POINT);
+    let linked = format!("{MOUNT_POINT}/{saved}.tar");
     let unpack = |script| {
         ["/bin/sh".into(), "-c".into(), script, linked.clone()].into_iter().chain(exclusions(spec))
     };
     let direct = format!(r#"[ -r "$0" ] || exit {NOT_LINKED}; exec <"$0"; {}"#, restoring());
     let direct = engine.command(node, unpack(direct)).label("restoring files").limit(LIMIT);
     match direct.finish().await? {
-        done if done.code == 0 => {}
+        done if done.code == 0 => Ok(()),
         done if done.code == NOT_LINKED => {
-            stream(snapshot, engine, node, unpack(restoring())).await?
+            stream(snapshot, saved, engine, node, unpack(restoring())).await
         }
-        done => {
-            return Err(Error::new(format!("cannot restore the files of {node}"))
-                .with_evidence("Command Output", last_lines(&done.errors, 10))
-                .with_hint(ENGINES_ROOM));
-        }
+        done => Err(Error::new(format!("cannot restore the files of {node}"))
+            .with_evidence("Command Output", last_lines(&done.errors, 10))
+            .with_hint(ENGINES_ROOM)),
     }
-    BringUp::new(engine, node).release().await
 }
 
-/// Gives the load balancer or the registry its files.
+/// The same for the load balancer or the registry.
 pub(crate) async fn restore_other(
     snapshot: &Snapshot,
+    saved: &str,
     engine: &Engine,
     container: &str,
 ) -> Result<()> {
-    stream(snapshot, engine, container, ["tar", "-C", "/", "-x"]).await
+    stream(snapshot, saved, engine, container, ["tar", "-C", "/", "-x"]).await
 }
 
 async fn stream(
     snapshot: &Snapshot,
+    saved: &str,
     engine: &Engine,
     container: &str,
     command: impl IntoIterator<Item: Into<String>>,
 ) -> Result<()> {
     let (reader, writer) = pipe()?;
-    let mut file = File::open(snapshot.archive(container))?;
+    let mut file = File::open(snapshot.archive(saved))?;
     // tar may end before the padding does. Its status says whether all is there.
     spawn_blocking(move || io::copy(&mut file, &mut { writer.0 }));
     let unpack = engine.command(container, command).input_from(reader);

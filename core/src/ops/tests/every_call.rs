@@ -116,6 +116,25 @@ fn restore_cluster() {
 }
 
 #[test]
+fn restore_cluster_where_the_network_has_another_subnet() {
+    CreateSnapshot.on(&mut made("controlPlanes: 2")).unwrap();
+    let mut before = World::default();
+    before.networks.insert("kind".into(), "10.8.0.0/24".into());
+    at_every_call(&before, Restore, |world, _, outcome| match outcome {
+        Some(Ok(())) => {
+            assert_eq!(healthy(world), "control-plane control-plane2");
+            assert!(world.etcd.iter().all(|(name, at)| world.containers[name].address() == *at));
+            assert!(world.containers.values().all(|it| it.fence.is_empty()));
+        }
+        Some(Err(_)) => assert!(world.containers.is_empty()),
+        None => {
+            Delete.on(world).unwrap();
+            assert!(world.containers.is_empty());
+        }
+    });
+}
+
+#[test]
 fn delete_cluster() {
     at_every_call(&made(ALL_OF_IT), Delete, |world, _, _| {
         Delete.on(world).unwrap();

@@ -27,13 +27,13 @@ fn an_interrupted_create_shows_no_logs_and_a_failed_one_does() {
 }
 
 #[test]
-fn a_restore_under_a_taken_name_does_not_ask_for_another() {
+fn a_restore_under_a_taken_name_offers_both_ways_on() {
     let mut world = made("workers: 0");
     CreateSnapshot.on(&mut world).unwrap();
     let error = Restore.on(&mut world).unwrap_err();
     let hint = error.hint().unwrap();
     assert_eq!(error.kind(), ErrorKind::AlreadyExists);
-    assert!(hint.contains("rekind delete cluster --name c") && !hint.contains("another"), "{hint}");
+    assert!(hint.contains("rekind delete cluster --name c") && hint.contains("clone"), "{hint}");
 }
 
 #[test]

@@ -94,7 +94,7 @@ impl Command {
                 return ops::restore_cluster(
                     &providers,
                     &snapshot,
-                    None,
+                    "c",
                     &options,
                     fake.interrupted(),
                 )
@@ -126,7 +126,7 @@ impl Command {
                 }
                 Self::CreatePort(node) => ops::create_port(cluster, &port, Some(node)).await,
                 Self::DeletePort => ops::delete_port(cluster, &port).await.map(drop),
-                Self::CreateSnapshot => ops::create_snapshot(cluster, "s").await.map(drop),
+                Self::CreateSnapshot => ops::create_snapshot(cluster, "s", false).await.map(drop),
                 Self::Load => {
                     ops::Loader::new(cluster, &[])?.images(&["web:1".into()], &providers).await
                 }

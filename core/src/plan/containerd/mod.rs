@@ -19,6 +19,7 @@ use crate::util::rfc6902::Operations;
 use crate::{Error, ErrorKind, Reporter, Result};
 
 pub(crate) use mounted::adopt;
+pub(crate) use registries::DIRECTORY as MIRRORS;
 pub(crate) use snapshotter::snapshotter;
 
 /// Applies `patches` to an image's config. Returns the path and text of each file to write, and

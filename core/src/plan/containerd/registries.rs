@@ -14,7 +14,7 @@ use super::to_toml;
 use crate::{Error, ErrorKind, Reporter, Result};
 
 /// Not `certs.d`, which is often mounted from the host and holds the user's own files.
-const DIRECTORY: &str = "/etc/containerd/mirrors.d";
+pub(crate) const DIRECTORY: &str = "/etc/containerd/mirrors.d";
 const DEFAULT_CONFIG_PATH: &str = "/etc/containerd/certs.d:/etc/docker/certs.d";
 const ANY_REGISTRY: &str = "*";
 const DOCKER_HUB: (&str, &str) = ("docker.io", "registry-1.docker.io");

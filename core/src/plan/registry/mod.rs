@@ -45,20 +45,30 @@ fn cache_name(upstream: &str, network: &str) -> String {
 
 /// Each registry that nodes are led away from, and the container that they are led to.
 pub(crate) fn mirrors(config: &Config, network: &str) -> Vec<(String, String)> {
-    let own = config.settings.registry_port.map(|port| (format!("localhost:{port}"), name(config)));
     let caches = config.settings.registry_caches.iter();
     caches
         .map(|upstream| (host(upstream).into(), cache_name(upstream, network)))
-        .chain(own)
+        .chain(own_mirror(config))
         .collect()
 }
 
+/// How images name the cluster's registry, and its container.
+pub(crate) fn own_mirror(config: &Config) -> Option<(String, String)> {
+    config.settings.registry_port.map(|port| (format!("localhost:{port}"), name(config)))
+}
+
 pub(crate) fn containerd_patch(config: &Config, network: &str) -> Result<Option<String>> {
+    let mirrors = mirrors(config, network);
+    (!mirrors.is_empty()).then(|| mirror_patch(mirrors)).transpose()
+}
+
+/// A patch that leads pulls from each registry to a container.
+pub(crate) fn mirror_patch(mirrors: impl IntoIterator<Item = (String, String)>) -> Result<String> {
     let mirror =
         |(host, container)| (host, json!({ "endpoint": [format!("http://{container}:{PORT}")] }));
-    let mirrors: BTreeMap<_, _> = mirrors(config, network).into_iter().map(mirror).collect();
+    let mirrors: BTreeMap<_, _> = mirrors.into_iter().map(mirror).collect();
     let patch = json!({ "plugins": { "io.containerd.grpc.v1.cri": { "registry": { "mirrors": mirrors } } } });
-    (!mirrors.is_empty()).then(|| toml::to_string(&patch).context("cannot write TOML")).transpose()
+    toml::to_string(&patch).context("cannot write TOML")
 }
 
 /// The ConfigMap from which tools such as Tilt learn where to push.

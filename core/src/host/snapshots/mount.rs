@@ -8,8 +8,8 @@ use std::path::PathBuf;
 
 use rekind_plugin_api::message::Mount;
 
-use super::snapshots::archive_path;
-use super::{Snapshot, dirs};
+use super::{Snapshot, archive_path};
+use crate::host::dirs;
 
 pub(crate) const MOUNT_POINT: &str = "/kind/rekind/inbox";
 
@@ -22,9 +22,9 @@ fn path(cluster: &str) -> Option<PathBuf> {
 
 impl SnapshotMount {
     /// `None` if the archives cannot be linked, as from another file system.
-    pub(crate) fn fill(snapshot: &Snapshot) -> Option<Self> {
-        Self::remove(snapshot.cluster());
-        let mount = Self(path(snapshot.cluster())?);
+    pub(crate) fn fill(snapshot: &Snapshot, cluster: &str) -> Option<Self> {
+        Self::remove(cluster);
+        let mount = Self(path(cluster)?);
         dirs::private_directory(&mount.0).ok()?;
         for container in snapshot.manifest.containers.keys() {
             fs::hard_link(snapshot.archive(container), archive_path(&mount.0, container)).ok()?;

@@ -1,19 +1,27 @@
 //! Snapshots: a private directory each, with a manifest and an archive for each container.
 
-use std::fs;
+mod draft;
+mod export;
+pub(crate) mod mount;
+
+use std::fs::{self, File};
+use std::io::{self, BufReader, Read, Write};
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
+use flate2::CrcWriter;
 use jiff::Timestamp;
 use serde::Serialize;
 
+pub(crate) use self::draft::{Draft, ROOM, private_file};
 use super::dirs;
 use crate::model::stored::{Manifest, damaged_snapshot};
 use crate::util::error::Context;
 use crate::{Error, ErrorKind, Result};
 
-pub(crate) const MANIFEST: &str = "manifest.json";
+const MANIFEST: &str = "manifest.json";
 const MAX_MANIFEST_BYTES: u64 = 16 << 20;
+const BUFFER_BYTES: usize = 1 << 20;
 
 /// A cluster's state, kept on this machine. It holds the cluster's keys.
 pub struct Snapshot {
@@ -60,7 +68,11 @@ fn is_name(name: &str) -> bool {
         && name.len() <= 100
 }
 
-pub(crate) fn directory(name: &str) -> Result<PathBuf> {
+fn directory(name: &str) -> Result<PathBuf> {
+    Ok(root()?.join(checked(name)?))
+}
+
+fn checked(name: &str) -> Result<&str> {
     if !is_name(name) {
         return Err(Error::of(
             ErrorKind::InvalidInput,
@@ -68,13 +80,13 @@ pub(crate) fn directory(name: &str) -> Result<PathBuf> {
         )
         .with_hint("use at most 100 letters, digits and - _ . with a letter or digit first"));
     }
-    Ok(root()?.join(name))
+    Ok(name)
 }
 
 fn names() -> Result<Vec<String>> {
     let root = root()?;
     let entries = match fs::read_dir(&root) {
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(Vec::new()),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
         entries => entries.context(format!("cannot read {}", root.display()))?,
     };
     let mut names: Vec<_> =
@@ -129,14 +141,19 @@ impl Snapshot {
     pub fn delete(name: &str) -> Result<bool> {
         let directory = directory(name)?;
         match fs::remove_dir_all(&directory) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(false),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
             removed => {
                 removed.map(|()| true).context(format!("cannot remove {}", directory.display()))
             }
         }
     }
 
-    /// The name of the cluster that it brings back.
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The name of the cluster that it was taken of.
     pub fn cluster(&self) -> &str {
         &self.manifest.cluster
     }
@@ -165,6 +182,13 @@ impl Snapshot {
         archive_path(&self.directory, container)
     }
 
+    /// While the result is held, the snapshot is not replaced.
+    pub(crate) fn pin(&self) -> Result<File> {
+        let pinned = File::open(self.directory.join(MANIFEST));
+        let pinned = pinned.and_then(|file| file.lock_shared().map(|()| file));
+        pinned.context(format!("cannot open snapshot {:?}", self.name))
+    }
+
     pub(crate) fn damaged(&self, how: impl std::fmt::Display) -> Error {
         damaged_snapshot(&self.name, how)
     }
@@ -174,11 +198,22 @@ pub(crate) fn archive_path(directory: &Path, container: &str) -> PathBuf {
     directory.join(format!("{container}.tar"))
 }
 
+/// Returns the length and the CRC-32, which finds damage at the speed of the disk.
+pub(crate) fn copy_archive(from: impl Read, to: impl Write) -> io::Result<(u64, u32)> {
+    let mut to = CrcWriter::new(to);
+    let bytes = io::copy(&mut BufReader::with_capacity(BUFFER_BYTES, from), &mut to)?;
+    Ok((bytes, to.crc().sum()))
+}
+
 fn read_manifest(name: &str, path: &Path) -> Result<Manifest> {
-    let unreadable = || damaged_snapshot(name, format!("{MANIFEST} cannot be read"));
     let is_small = path.metadata().is_ok_and(|file| file.len() <= MAX_MANIFEST_BYTES);
-    let bytes = is_small.then(|| fs::read(path).ok()).flatten().ok_or_else(unreadable)?;
-    let manifest = Manifest::parse(name, &bytes)?;
+    parse_manifest(name, &is_small.then(|| fs::read(path).ok()).flatten().unwrap_or_default())
+}
+
+/// Its containers' names are safe as those of files.
+fn parse_manifest(name: &str, json: &[u8]) -> Result<Manifest> {
+    let manifest = Manifest::parse(name, json)?;
+    let unreadable = || damaged_snapshot(name, format!("{MANIFEST} cannot be read"));
     manifest.containers.keys().all(|it| is_name(it)).then_some(manifest).ok_or_else(unreadable)
 }
 
