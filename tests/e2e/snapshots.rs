@@ -104,6 +104,7 @@ fn an_exported_snapshot_is_cloned_with_its_registry_and_ports_and_grows() {
     shell.run("rekind delete cluster --name first; rekind create node");
     runs(&clone, "by-new-port", &format!("{registry}/new:1"));
     clone.kubectl("cordon first-worker");
+    clone.run_pod("inherited", "sleep 999");
     runs(&clone, "by-old-port", "localhost:5003/kept:1");
     shell.run("rekind delete node worker --force; rekind doctor --name second");
     assert_eq!(clone.kubectl("get nodes -o name"), "node/first-control-plane\nnode/second-worker2");

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
 use flate2::Compression;
@@ -20,10 +20,18 @@ use super::{
 use crate::util::error::Context;
 use crate::{Error, ErrorKind, Result};
 
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+
 impl Snapshot {
     /// Writes it to one file, which only the user can read, and which appears when it is whole.
     pub async fn export(self, path: &Path) -> Result<()> {
         let failed = format!("cannot write {}", path.display());
+        // The rename would put it in the place of a device or a link.
+        if path == "-" || path.symlink_metadata().is_ok_and(|it| !it.is_file()) {
+            return Err(Error::of(ErrorKind::InvalidInput, "it is not a regular file")
+                .context(failed)
+                .with_hint(format!("name a file, such as {}.tar.gz", self.name)));
+        }
         let directory = path.parent().unwrap_or(path);
         let partial = tempfile::Builder::new().prefix(".rekind-").tempfile_in(directory);
         let (file, partial) = partial.context(&failed)?.into_parts();
@@ -36,8 +44,13 @@ impl Snapshot {
         let file = File::open(path).context(format!("cannot open {}", path.display()))?;
         let root = root()?;
         let unpack = move |dropped: CancellationToken| {
-            let file = BufReader::with_capacity(BUFFER_BYTES, Until { file, dropped: &dropped });
-            unpack(MultiGzDecoder::new(file), root, name, replace)
+            let mut file =
+                BufReader::with_capacity(BUFFER_BYTES, Until { file, dropped: &dropped });
+            // A browser may have decompressed it.
+            match file.fill_buf()?.starts_with(&GZIP_MAGIC) {
+                true => unpack(MultiGzDecoder::new(file), root, name, replace),
+                false => unpack(file, root, name, replace),
+            }
         };
         let (name, draft, manifest) = in_background(unpack).await.context(path.display())?;
         draft.finish(&manifest).await?;
@@ -116,7 +129,7 @@ fn path_of(entry: &Entry<'_, impl Read>) -> String {
 
 fn foreign() -> Error {
     Error::of(ErrorKind::InvalidInput, "it is not an exported snapshot")
-        .with_hint("give a file that `rekind export snapshot` wrote, still compressed")
+        .with_hint("give a file that `rekind export snapshot` wrote")
 }
 
 fn incomplete() -> Error {
@@ -208,6 +221,9 @@ mod tests {
         saved("a", "old", true).await.unwrap();
         let mut tar = Vec::new();
         MultiGzDecoder::new(&*fs::read(&file).unwrap()).read_to_end(&mut tar).unwrap();
+        fs::write(&file, &tar).unwrap();
+        Snapshot::import(&file, Some("plain".into()), false).await.unwrap();
+        assert!(Snapshot::delete("plain").unwrap());
         let last = tar.iter().rposition(|byte| *byte != 0).unwrap();
         for end in (0..last).step_by(97) {
             assert!(unpack(&tar[..end], root().unwrap(), None, true).is_err(), "{end}");
@@ -229,6 +245,9 @@ mod tests {
         let path = directory.path().join("a.tar.gz");
         assert_eq!(snapshot.export(&path).await.unwrap_err().kind(), ErrorKind::Damaged);
         assert_eq!(fs::read_dir(&directory).unwrap().count(), 0);
+
+        let refusal = Snapshot::open("a").unwrap().export(directory.path()).await.unwrap_err();
+        assert_eq!(refusal.kind(), ErrorKind::InvalidInput);
 
         fs::write(&path, "kind: Cluster").unwrap();
         let refusal = Snapshot::import(&path, None, false).await.err().unwrap();
