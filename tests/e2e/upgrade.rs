@@ -5,6 +5,7 @@
 use rekind_tests::{BUSYBOX_IMAGE, Change, Cluster, NODE_IMAGE};
 
 use crate::checks::{PAGE, all_ready, dev_on, fetch_in_pod, listed, nothing_is_left, pods_talk};
+use crate::clones::cloned;
 use crate::registries::runs;
 
 /// It has the program and its providers.
@@ -38,7 +39,13 @@ fn a_cluster_and_its_snapshot_stay_whole() {
     shell.run("rekind create node; rekind create node --role control-plane");
     is_whole(&cluster, 5);
 
-    shell.run("rekind create snapshot grown");
+    shell.run("rekind create snapshot grown; rekind delete cluster");
+    let clone = cloned("before", "heir");
+    assert_eq!(clone.kubectl("get configmap kept -o jsonpath={.data.word}"), "etcd");
+    assert_eq!(fetch_in_pod(&clone, "web.default"), PAGE);
+    runs(&clone, "pulled", PUSHED);
+    drop(clone);
+
     for (snapshot, nodes) in [("grown", 5), ("before", 3)] {
         shell.run("rekind delete cluster");
         nothing_is_left(&cluster);
