@@ -78,11 +78,10 @@ impl HostPorts {
         let (address, protocol) = (forward.address, forward.protocol);
         for _ in 0..RANGES_TO_TRY {
             let first = self.reserve((address, 0).into(), protocol);
-            let moved = forward.moved_to(first.context(format!("no free port on {address}"))?);
-            let mut rest = moved.iter().flat_map(|it| it.host.clone().skip(1));
-            if rest.all(|port| self.reserve((address, port).into(), protocol).is_ok())
-                && let Some(moved) = moved.clone()
-            {
+            let first = first.context(format!("no free port on {address}"))?;
+            let Some(moved) = forward.moved_to(first) else { continue };
+            let mut rest = moved.host.clone().skip(1);
+            if rest.all(|port| self.reserve((address, port).into(), protocol).is_ok()) {
                 return Ok(moved);
             }
         }

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
 use flate2::Compression;
-use flate2::bufread::MultiGzDecoder;
 use flate2::write::GzEncoder;
 use tar::{Archive, Builder, Entry, Header};
 use tokio::task::spawn_blocking;
@@ -17,10 +16,9 @@ use super::{
     BUFFER_BYTES, Draft, MANIFEST, MAX_MANIFEST_BYTES, Snapshot, archive_path, copy_archive,
     parse_manifest, private_file, root,
 };
+use crate::host::download::background::decompressed;
 use crate::util::error::Context;
 use crate::{Error, ErrorKind, Result};
-
-const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 impl Snapshot {
     /// Writes it to one file, which only the user can read, and which appears when it is whole.
@@ -44,13 +42,7 @@ impl Snapshot {
         let file = File::open(path).context(format!("cannot open {}", path.display()))?;
         let root = root()?;
         let unpack = move |dropped: CancellationToken| {
-            let mut file =
-                BufReader::with_capacity(BUFFER_BYTES, Until { file, dropped: &dropped });
-            // A browser may have decompressed it.
-            match file.fill_buf()?.starts_with(&GZIP_MAGIC) {
-                true => unpack(MultiGzDecoder::new(file), root, name, replace),
-                false => unpack(file, root, name, replace),
-            }
+            unpack(decompressed(Until { file, dropped: &dropped })?, root, name, replace)
         };
         let (name, draft, manifest) = in_background(unpack).await.context(path.display())?;
         draft.finish(&manifest).await?;
@@ -137,7 +129,8 @@ fn incomplete() -> Error {
         .with_hint("copy it again, or export the snapshot again")
 }
 
-/// `work` is told when the future is dropped, so that it can clear up.
+/// `work` is told when the future is dropped, so that it can clear up. The runtime waits for that,
+/// as it would not for a download's thread.
 async fn in_background<T: Send + 'static>(
     work: impl FnOnce(CancellationToken) -> Result<T> + Send + 'static,
 ) -> Result<T> {
@@ -164,6 +157,8 @@ impl Read for Until<'_> {
 #[cfg(test)]
 mod tests {
     use std::fs;
+
+    use flate2::bufread::MultiGzDecoder;
 
     use super::*;
     use crate::model::stored::Manifest;

@@ -8,8 +8,8 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
 
-use crate::cluster::Cluster;
 use crate::cluster::observe::Observed;
+use crate::engine::Engine;
 use crate::kubernetes::{ApiClient, SYSTEM_NAMESPACE, unless_overtaken};
 use crate::model::files::archive;
 use crate::model::paths::{KUBEADM_CONF, KUBECONFIGS, VERSION};
@@ -39,8 +39,8 @@ pub(super) async fn replace(provision: &Provision<'_>, observed: &Observed) -> R
     Ok(())
 }
 
-pub(super) async fn configure(cluster: &Cluster, balancer: &str, files: &[NodeFile]) -> Result<()> {
-    let update = cluster.engine().command(balancer, ["/bin/sh", "-c", load_balancer::UPDATE]);
+pub(crate) async fn configure(engine: &Engine, balancer: &str, files: &[NodeFile]) -> Result<()> {
+    let update = engine.command(balancer, ["/bin/sh", "-c", load_balancer::UPDATE]);
     update.input(archive(files)?).run().await.map(drop)
 }
 

@@ -4,7 +4,7 @@
 
 mod addresses;
 pub(super) mod containers;
-mod endpoint;
+pub(super) mod endpoint;
 mod etcd;
 pub(super) mod members;
 pub(super) mod revive;
@@ -190,7 +190,7 @@ impl Repairs {
                 self.provision(async |it| endpoint::replace(it, observed).await).await
             }
             Repair::ConfigureLoadBalancer(files) => {
-                endpoint::configure(cluster, container, files).await
+                endpoint::configure(cluster.engine(), container, files).await
             }
             Repair::Repoint => endpoint::repoint(observed).await,
             Repair::AwaitEtcd => etcd::await_member(observed, container).await,

@@ -11,13 +11,12 @@ use crate::engine::Engine;
 use crate::host::address_lock;
 use crate::host::snapshots::mount::SnapshotMount;
 use crate::host::snapshots::reserved_addresses;
-use crate::model::files::archive;
 use crate::model::{NodeFile, addresses, labels};
 use crate::node::BringUp;
 use crate::ops::provision::Provision;
 use crate::ops::provision::prerequisites::Prerequisites;
+use crate::ops::repair::endpoint;
 use crate::ops::snapshot::{contents, transfer};
-use crate::plan::load_balancer;
 use crate::plan::relocation::{Move, Relocation, is_affected};
 use crate::{Error, ErrorKind, Result};
 
@@ -50,11 +49,12 @@ pub(super) async fn launch<'a>(
     let fill = async |spec: &ContainerSpec| {
         let saved = restoration.saved_name(&spec.name);
         let Some(node) = config.nodes.iter().find(|node| node.name == spec.name) else {
-            let Some(relocation) = &relocation else {
-                return transfer::restore_other(snapshot, &saved, engine, &spec.name).await;
+            return match &relocation {
+                Some(it) => {
+                    endpoint::configure(engine, &spec.name, &it.load_balancer_files()).await
+                }
+                None => transfer::restore_other(snapshot, &saved, engine, &spec.name).await,
             };
-            let update = engine.command(&spec.name, ["/bin/sh", "-c", load_balancer::UPDATE]);
-            return update.input(archive(&relocation.load_balancer_files())?).run().await.map(drop);
         };
         transfer::restore_node(snapshot, &saved, engine, spec)
             .instrument(info_span!("files"))
