@@ -16,9 +16,10 @@ pub(crate) async fn exec(program: &Program, exec: Exec, call: Call) -> Result<Ex
     let mut command = program.command(&["exec"]);
     let mut feeding = None;
     if let Some(input) = call.input {
-        // Up to 2.3, nerdctl loses an end of input that comes before the command has started, and
-        // the command then waits for ever. So a shell says when it is safe to end it.
-        let announce = format!("printf %s '{STARTED}' >&2; exec \"$@\"");
+        // An end of input is lost, and the command waits for ever, if it comes before the command has
+        // started (nerdctl up to 2.3) or before containerd's shim has opened its pipe. So a line goes
+        // first, and a shell says when that has arrived.
+        let announce = format!("read -r _; printf %s '{STARTED}' >&2; exec \"$@\"");
         let (their_input, writer) = pipe()?;
         command.args(["--interactive", "--", &exec.container, "sh", "-c", &announce, "sh"]);
         command.stdin(their_input);
@@ -68,7 +69,8 @@ async fn drain(ends: Option<(Input, Output)>) -> Result<()> {
 async fn feed(ends: Option<(Input, Output)>, started: oneshot::Receiver<()>) -> Error {
     let copy = async {
         let Some((input, command)) = ends else { return Ok(()) };
-        let (mut input, mut command) = (input.into_async()?, command.into_async()?);
+        let (input, mut command) = (input.into_async()?, command.into_async()?);
+        let mut input = b"\n".chain(input);
         let mut chunk = vec![0; CHUNK_BYTES];
         // A write fails when nerdctl has ended, which its status will show.
         while let count @ 1.. = input.read(&mut chunk).await? {
