@@ -96,6 +96,14 @@ methods! {
     /// Removes a network that no container uses.
     "network.remove" => fn remove_network(Named) -> Empty;
 
+    /// Makes a named volume unless it exists. Needs [`capability::VOLUMES`].
+    "volume.ensure" => fn ensure_volume(Named) -> Empty;
+    /// Lists volumes. Needs [`capability::VOLUMES`].
+    "volume.list" => fn list_volumes(Empty) -> Volumes;
+    /// Removes a volume, and fails if any container mounts it, even a stopped one.
+    /// Needs [`capability::VOLUMES`].
+    "volume.remove" => fn remove_volume(Named) -> Empty;
+
     /// Makes a container from an image that is present, without starting it.
     "container.create" => fn create_container(ContainerSpec) -> Empty;
     /// Makes a container run. One that is paused is resumed, and one that is stopping is started
@@ -104,7 +112,7 @@ methods! {
     "container.start" => fn start_container(Named) -> Empty;
     /// Stops a container in any state. It stays stopped, whatever its `restart`.
     "container.stop" => fn stop_container(Stop) -> Empty;
-    /// Kills a container in any state at once, and removes it with its volumes.
+    /// Kills a container in any state at once, and removes it with its own volumes.
     "container.remove" => fn remove_container(Named) -> Empty;
     /// Lists containers, stopped ones included.
     "container.list" => fn list_containers(Filter) -> Containers;

@@ -3,7 +3,7 @@
 use std::net::{Ipv4Addr, TcpListener};
 use std::sync::OnceLock;
 
-use rekind_plugin_api::message::{ContainerSpec, Network, Port};
+use rekind_plugin_api::message::{ContainerSpec, Network, Port, capability};
 use rekind_plugin_api::{Call, Provider};
 use ring::rand::{SystemRandom, generate};
 use tempfile::TempDir;
@@ -20,6 +20,8 @@ const LABEL_PREFIX: &str = "io.rekind.check";
 pub(super) const PLAIN: &str = "plain";
 pub(super) const SYSTEM: &str = "system";
 pub(super) const MISSING: &str = "missing";
+pub(super) const WRITER: &str = "writer";
+pub(super) const READER: &str = "reader";
 pub(super) const PARALLEL: [&str; 3] = ["first", "second", "third"];
 
 pub(super) struct Fixture {
@@ -82,7 +84,7 @@ impl Fixture {
         self.engine.call()
     }
 
-    /// The network's name, and the start of all others.
+    /// The network's and the volume's name, and the start of all others.
     pub(super) fn name(&self) -> String {
         format!("rekind-check-{:08x}", u32::from_be_bytes(self.id))
     }
@@ -143,7 +145,7 @@ impl Fixture {
     /// a list, which may be the very thing that is broken.
     pub(super) async fn remove_containers(&self) -> Result<()> {
         let mut result = Ok(());
-        for part in [PLAIN, SYSTEM, MISSING].into_iter().chain(PARALLEL) {
+        for part in [PLAIN, SYSTEM, MISSING, WRITER, READER].into_iter().chain(PARALLEL) {
             result = result.and(self.engine.remove(&self.container(part)).await);
         }
         result
@@ -153,6 +155,9 @@ impl Fixture {
     pub(super) async fn clear(self) {
         let (engine, name) = (&self.engine, self.name());
         let mut results = vec![self.remove_containers().await];
+        if engine.can(capability::VOLUMES) {
+            results.push(engine.remove_volume(&name).await);
+        }
         for network in [self.name(), self.second_network()] {
             let network = self.provider().remove_network(network.as_str().into(), self.call());
             results.push(engine.limited(network).await.map(drop));
@@ -164,7 +169,8 @@ impl Fixture {
         let nothing_there = [ErrorKind::NotFound, ErrorKind::Unavailable, ErrorKind::Unsupported];
         for error in results.into_iter().filter_map(Result::err) {
             if !nothing_there.contains(&error.kind()) {
-                let hint = format!("remove the containers, networks and images named {name}");
+                let hint =
+                    format!("remove the containers, networks, volumes and images named {name}");
                 engine.reporter().warn(format!("cannot clear up: {error}"), hint);
             }
         }

@@ -15,6 +15,7 @@ mod test_image;
 #[cfg(test)]
 #[cfg(unix)]
 mod tests;
+mod volumes;
 
 use std::time::Duration;
 

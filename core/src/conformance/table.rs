@@ -2,7 +2,7 @@
 
 use futures_util::future::BoxFuture;
 
-use super::{Checked, Fixture, connect, containers, engine, exec, images, system};
+use super::{Checked, Fixture, connect, containers, engine, exec, images, system, volumes};
 
 pub(super) struct Row {
     pub name: &'static str,
@@ -28,6 +28,8 @@ const EXEC: &str = "container.exec: runs a command";
 const STOPPED: &str = "container.stop: sends the image's stop signal, and may be repeated";
 const RESTARTED: &str = "container.start: starts it again, with its volume as it was";
 const SYSTEM: &str = "system container: is process 1, with a terminal";
+const VOLUME: &str = "volume.ensure: makes a volume, and may be repeated";
+const SHARED: &str = "container.create: shares a volume, read-only and offline";
 
 pub(super) const ROWS: &[Row] = rows! {
     ENGINE, [] => engine::probe;
@@ -87,6 +89,10 @@ pub(super) const ROWS: &[Row] = rows! {
 
     "network.connect: changes nothing if it is on the network", [RESTARTED] => connect::already_connected;
     "network.connect: gives a stopped container a network and an address", [RESTARTED] => connect::second_network;
+
+    VOLUME, [ENGINE] => volumes::ensure;
+    SHARED, [VOLUME, EXEC] => volumes::shared;
+    "volume.remove: removes only a volume that no container mounts", [SHARED] => volumes::remove;
 
     "container.remove: kills at once", [SYSTEM] => system::remove;
     "container.remove: frees the name, address, ports and volumes", [EXEC] => containers::replace;

@@ -136,11 +136,11 @@ async fn an_interrupted_check_removes_what_it_may_have_made() {
     let provider = Agreeable::default();
     check(&engine(Remote(provider.clone())), |_| {}, async {}).await.unwrap_err();
     let calls = provider.0.lock().unwrap();
-    let last: Vec<_> = calls.iter().rev().take(11).rev().collect();
+    let last: Vec<_> = calls.iter().rev().take(13).rev().collect();
     assert!(last.iter().all(|call| call.contains("rekind-check-")), "{last:?}");
     let methods: Vec<_> = last.iter().map(|call| call.split(' ').next().unwrap()).collect();
     assert_eq!(
         methods,
-        [&["container.remove"; 6][..], &["network.remove"; 2], &["image.remove"; 3]].concat()
+        [&["container.remove"; 8][..], &["network.remove"; 2], &["image.remove"; 3]].concat()
     );
 }

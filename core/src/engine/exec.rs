@@ -25,6 +25,7 @@ pub(crate) struct Command<'a> {
     input: Option<Source>,
     output: Option<Output>,
     limit: Duration,
+    meaning: Option<(i32, ErrorKind)>,
 }
 
 enum Source {
@@ -53,6 +54,7 @@ impl Engine {
             input: None,
             output: None,
             limit: DEFAULT_LIMIT,
+            meaning: None,
         }
     }
 }
@@ -79,15 +81,21 @@ impl Command<'_> {
         Self { limit, ..self }
     }
 
+    /// Gives the error for that status a kind.
+    pub(crate) fn status_means(self, code: i32, kind: ErrorKind) -> Self {
+        Self { meaning: Some((code, kind)), ..self }
+    }
+
     /// Runs it and returns its output. Any status but 0 is an error.
     pub(crate) async fn run(self) -> Result<Vec<u8>> {
-        let what = self.describe();
+        let (what, meaning) = (self.describe(), self.meaning);
         let Finished { code, output, errors } = self.finish().await?;
         if code == 0 {
             return Ok(output);
         }
+        let kind = meaning.filter(|it| it.0 == code).map_or(ErrorKind::Other, |(_, kind)| kind);
         // The output is not shown: it may be a kubeconfig.
-        Err(Error::new(format!("{what} failed with status {code}"))
+        Err(Error::of(kind, format!("{what} failed with status {code}"))
             .with_evidence("Command Output", last_lines(&errors, EVIDENCE_LINES)))
     }
 

@@ -114,6 +114,11 @@ impl Engine {
             .context(format!("cannot inspect image {name:?}"))
     }
 
+    /// What containers can be made from, for the image of that ID.
+    pub(crate) async fn image_name(&self, id: &str) -> Result<Option<String>> {
+        Ok(self.image(id).await?.map(|it| it.names.into_iter().next().unwrap_or(it.id)))
+    }
+
     /// Sorted by name.
     pub(crate) async fn containers(
         &self,
@@ -166,6 +171,27 @@ impl Engine {
         };
         let ensured = self.limited(self.provider.ensure_network(spec, self.call())).await;
         ensured.context(format!("cannot set up network {name:?}"))
+    }
+
+    /// Needs [`capability::VOLUMES`].
+    pub(crate) async fn ensure_volume(&self, name: &str) -> Result<()> {
+        let ensured = self.limited(self.provider.ensure_volume(name.into(), self.call()));
+        ensured.await.map(drop).context(format!("cannot create volume {name:?}"))
+    }
+
+    /// Their names. A provider without [`capability::VOLUMES`] has none.
+    pub(crate) async fn volumes(&self) -> Result<Vec<String>> {
+        if !self.can(capability::VOLUMES) {
+            return Ok(Vec::new());
+        }
+        let listed = self.limited(self.provider.list_volumes(Empty {}, self.call()));
+        Ok(listed.await.context("cannot list volumes")?.names)
+    }
+
+    /// It fails if a container mounts it.
+    pub(crate) async fn remove_volume(&self, name: &str) -> Result<()> {
+        let removed = self.limited(self.provider.remove_volume(name.into(), self.call()));
+        removed.await.map(drop).context(format!("cannot remove volume {name:?}"))
     }
 
     /// Unless it is a system container, it holds only the Linux capabilities that it asks for.

@@ -25,10 +25,15 @@ messages! {
         pub tmpfs: Vec<String>,
         /// Volumes that live and die with it, and allow programs, devices and setuid.
         pub volumes: Vec<Volume>,
+        /// Volumes that `volume.ensure` has made. Needs the capability `volumes`.
+        pub shared_volumes: Vec<SharedVolume>,
         /// Paths of the engine's machine that are mounted in it.
         pub mounts: Vec<Mount>,
         /// Its network. None asks for the engine's default one.
         pub network: Option<Attachment>,
+        /// Whether it has no network at all. It may then be made and started beside others, even
+        /// without `parallel-start`. Needs the capability `volumes`.
+        pub offline: bool,
         /// Its published ports.
         pub ports: Vec<Port>,
         /// Kernel settings of its network namespace.
@@ -53,6 +58,22 @@ messages! {
         pub target: String,
         /// Whether the engine may spare itself filling it with what the image has at `target`.
         pub may_be_empty: bool,
+    }
+
+    /// A container's mount of a named volume, which outlives it. It allows programs, devices and setuid.
+    pub struct SharedVolume {
+        /// The volume.
+        pub name: String,
+        /// Where it is mounted. The image has nothing there.
+        pub target: String,
+        /// Whether writing is refused.
+        pub read_only: bool,
+    }
+
+    /// An engine's volumes.
+    pub struct Volumes {
+        /// In any order.
+        pub names: Vec<String>,
     }
 
     /// A bind mount.

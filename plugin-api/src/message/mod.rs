@@ -53,6 +53,8 @@ pub mod capability {
     pub const ROOT: &str = "root";
     /// It heeds a network's `ipv4_subnet`.
     pub const SUBNET: &str = "subnet";
+    /// It has the `volume.` methods, and heeds a container's `shared_volumes` and `offline`.
+    pub const VOLUMES: &str = "volumes";
     /// Several containers may be created and started at the same time.
     pub const PARALLEL_START: &str = "parallel-start";
 }
@@ -61,7 +63,7 @@ messages! {
     /// A request or reply with nothing to say.
     pub struct Empty {}
 
-    /// Names the container, image or network that a method acts on.
+    /// Names the container, image, network or volume that a method acts on.
     pub struct Named {
         /// The name.
         pub name: String,

@@ -16,6 +16,7 @@ mod settings;
 #[cfg(test)]
 #[cfg(unix)]
 mod tests;
+mod volume;
 
 use rekind_plugin_api::message::*;
 use rekind_plugin_api::{Call, Definition, Provider, Result, async_trait, support};
@@ -36,6 +37,7 @@ pub const DEFINITION: Definition = Definition {
         capability::LIMITS,
         capability::PARALLEL_START,
         capability::SUBNET,
+        capability::VOLUMES,
     ],
     open: |_| Ok(Box::new(Docker::new(Environment::new(support::variable)))),
 };
@@ -96,6 +98,18 @@ impl Provider for Docker {
 
     async fn remove_network(&self, network: Named, _: Call) -> Result<Empty> {
         self.daemon().await?.remove_network(&network.name).await.map(empty)
+    }
+
+    async fn ensure_volume(&self, volume: Named, _: Call) -> Result<Empty> {
+        self.daemon().await?.ensure_volume(&volume.name).await.map(empty)
+    }
+
+    async fn list_volumes(&self, _: Empty, _: Call) -> Result<Volumes> {
+        self.daemon().await?.list_volumes().await
+    }
+
+    async fn remove_volume(&self, volume: Named, _: Call) -> Result<Empty> {
+        self.daemon().await?.remove_volume(&volume.name).await.map(empty)
     }
 
     async fn create_container(&self, spec: ContainerSpec, call: Call) -> Result<Empty> {

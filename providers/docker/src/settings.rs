@@ -8,7 +8,9 @@ use bollard::models::{
     MountBindOptionsPropagationEnum, MountType, MountVolumeOptions, NetworkingConfig, PortBinding,
     PortMap, RestartPolicy, RestartPolicyNameEnum,
 };
-use rekind_plugin_api::message::{Attachment, ContainerSpec, Mount, Port, Propagation, Volume};
+use rekind_plugin_api::message::{
+    Attachment, ContainerSpec, Mount, Port, Propagation, SharedVolume, Volume,
+};
 use rekind_plugin_api::{Error, ErrorKind, Result};
 
 use crate::machine::Machine;
@@ -26,13 +28,15 @@ pub(crate) struct Settings {
 /// `modules` says whether the engine's machine is taken to have [`MODULES`].
 pub(crate) fn settings(spec: &ContainerSpec, machine: &Machine, modules: bool) -> Result<Settings> {
     let ports = port_map(&spec.ports);
+    let volumes = spec.volumes.iter().map(volume).chain(spec.shared_volumes.iter().map(shared));
+    let network = spec.network.as_ref().map(|place| place.network.clone());
     let mut host = Host {
         spec,
         config: HostConfig {
-            network_mode: spec.network.as_ref().map(|place| place.network.clone()),
+            network_mode: network.or(spec.offline.then(|| "none".into())),
             port_bindings: Some(ports.clone()),
             tmpfs: Some(spec.tmpfs.iter().map(|path| (path.clone(), String::new())).collect()),
-            mounts: Some(spec.volumes.iter().map(volume).collect()),
+            mounts: Some(volumes.collect()),
             sysctls: Some(spec.sysctls.clone().into_iter().collect()),
             // A daemon may be set to add an init, and systemd must be process 1.
             init: Some(false),
@@ -230,6 +234,16 @@ fn volume(volume: &Volume) -> models::Mount {
             no_copy: Some(volume.may_be_empty),
             ..MountVolumeOptions::default()
         }),
+        ..models::Mount::default()
+    }
+}
+
+fn shared(volume: &SharedVolume) -> models::Mount {
+    models::Mount {
+        typ: Some(MountType::VOLUME),
+        source: Some(volume.name.clone()),
+        target: Some(volume.target.clone()),
+        read_only: Some(volume.read_only),
         ..models::Mount::default()
     }
 }

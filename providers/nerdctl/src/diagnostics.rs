@@ -63,6 +63,7 @@ pub(crate) fn classify(program: &str, message: String) -> Error {
         "image not available",
         "no network found",
         "no such network",
+        "no such volume",
     ]) || message.starts_with("image ") && message.ends_with(": not found")
     {
         (ErrorKind::NotFound, None)

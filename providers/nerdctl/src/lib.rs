@@ -14,6 +14,7 @@ mod spool;
 #[cfg(test)]
 #[cfg(unix)]
 mod tests;
+mod volume;
 
 use rekind_plugin_api::message::*;
 use rekind_plugin_api::{Call, Definition, Provider, Result, async_trait};
@@ -34,6 +35,7 @@ pub const DEFINITION: Definition = Definition {
         capability::DEVICES,
         capability::LIMITS,
         capability::SUBNET,
+        capability::VOLUMES,
     ],
     open: |open| Ok(Box::new(Nerdctl::new(Program::choose(open.variant.as_deref())?))),
 };
@@ -95,6 +97,18 @@ impl Provider for Nerdctl {
 
     async fn remove_network(&self, network: Named, _: Call) -> Result<Empty> {
         self.program.run(&["network", "rm", "--", &network.name]).await.map(empty)
+    }
+
+    async fn ensure_volume(&self, volume: Named, _: Call) -> Result<Empty> {
+        volume::ensure(&self.program, &volume.name).await.map(empty)
+    }
+
+    async fn list_volumes(&self, _: Empty, _: Call) -> Result<Volumes> {
+        volume::list(&self.program).await
+    }
+
+    async fn remove_volume(&self, volume: Named, _: Call) -> Result<Empty> {
+        self.program.run(&["volume", "rm", "--", &volume.name]).await.map(empty)
     }
 
     async fn create_container(&self, spec: ContainerSpec, call: Call) -> Result<Empty> {

@@ -27,9 +27,12 @@ pub(crate) struct Machine {
 
 /// nerdctl's version. It gives it only if containerd answers.
 pub(crate) async fn version(program: &Program) -> Result<String> {
-    Ok(text(&describe(program, "version").await?["Client"]["Version"])
-        .trim_start_matches('v')
-        .into())
+    let reply = describe(program, "version").await?;
+    // Rootless, it succeeds with no containerd. Any other command says what is wrong.
+    if reply.get("Server").is_some_and(Value::is_null) {
+        describe(program, "info").await?;
+    }
+    Ok(text(&reply["Client"]["Version"]).trim_start_matches('v').into())
 }
 
 impl Machine {

@@ -2,7 +2,7 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 
-use rekind_plugin_api::message::{ContainerSpec, Mount, Port, Propagation};
+use rekind_plugin_api::message::{ContainerSpec, Mount, Port, Propagation, SharedVolume};
 use rekind_plugin_api::{Error, ErrorKind, Result};
 
 use crate::machine::Machine;
@@ -32,6 +32,9 @@ pub(crate) fn settings(spec: &ContainerSpec, machine: &Machine) -> Result<Settin
     spec.tmpfs.iter().for_each(|path| it.set("tmpfs", path));
     // nerdctl has no way to leave an anonymous volume empty.
     spec.volumes.iter().for_each(|volume| it.set("volume", &volume.target));
+    for SharedVolume { name, target, read_only, .. } in &spec.shared_volumes {
+        it.set("volume", format!("{name}:{target}:{}", if *read_only { "ro" } else { "rw" }));
+    }
     spec.mounts.iter().try_for_each(|mount| it.bind(mount))?;
     spec.ports.iter().for_each(|port| it.set("publish", publish(port)));
     spec.devices.iter().for_each(|device| it.set("device", device));
@@ -48,6 +51,8 @@ pub(crate) fn settings(spec: &ContainerSpec, machine: &Machine) -> Result<Settin
         it.set("network", &place.network);
         place.ipv4.iter().for_each(|address| it.set("ip", address));
         place.ipv6.iter().for_each(|address| it.set("ip6", address));
+    } else if spec.offline {
+        it.set("network", "none");
     }
     if spec.restart {
         it.set("restart", restart::AT_CREATION);

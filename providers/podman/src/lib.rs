@@ -1,7 +1,7 @@
 //! rekind's provider for Podman, rootless or rootful, through its REST API.
 //!
-//! `connection` finds or starts a service, `container`, `image` and `network` make the calls, and
-//! `fault` turns Podman's refusals into errors with hints.
+//! `connection` finds or starts a service, `container`, `image`, `network` and `volume` make the
+//! calls, and `fault` turns Podman's refusals into errors with hints.
 
 mod connection;
 mod container;
@@ -17,6 +17,7 @@ mod json;
 mod mock;
 mod network;
 mod registries_conf;
+mod volume;
 
 use rekind_plugin_api::message::*;
 use rekind_plugin_api::{Call, Definition, Events, Provider, Result, async_trait};
@@ -41,6 +42,7 @@ pub const DEFINITION: Definition = Definition {
         capability::PARALLEL_START,
         capability::ROOT,
         capability::SUBNET,
+        capability::VOLUMES,
     ],
     open: |_| Ok(Box::new(Podman::new(Environment::current()))),
 };
@@ -167,6 +169,18 @@ impl Provider for Podman {
 
     async fn remove_network(&self, network: Named, _: Call) -> Result<Empty> {
         network::remove(self.api().await?, &network.name).await.map(done)
+    }
+
+    async fn ensure_volume(&self, volume: Named, _: Call) -> Result<Empty> {
+        volume::ensure(self.api().await?, &volume.name).await.map(done)
+    }
+
+    async fn list_volumes(&self, _: Empty, _: Call) -> Result<Volumes> {
+        volume::list(self.api().await?).await
+    }
+
+    async fn remove_volume(&self, volume: Named, _: Call) -> Result<Empty> {
+        volume::remove(self.api().await?, &volume.name).await.map(done)
     }
 
     async fn create_container(&self, spec: ContainerSpec, call: Call) -> Result<Empty> {

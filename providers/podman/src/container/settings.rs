@@ -3,11 +3,13 @@
 use podman_api::models::{ContainerMount, NamedVolume, Namespace, PortMapping};
 use podman_api::opts::{ContainerCreateOpts, SystemdEnabled};
 use rekind_plugin_api::Result;
-use rekind_plugin_api::message::{ContainerSpec, Mount, Port, Propagation, Volume};
+use rekind_plugin_api::message::{ContainerSpec, Mount, Port, Propagation, SharedVolume, Volume};
 use serde_json::{Value, json};
 
 use crate::host::{self, Host};
 use crate::{fault, image, json, network};
+
+const UNRESTRICTED: [&str; 3] = ["suid", "exec", "dev"];
 
 pub(super) struct Settings {
     /// The body of the request to create the container.
@@ -60,8 +62,11 @@ impl Settings {
         request["utsns"] = json!(namespace("private"));
         request["pidns"] = json!(namespace("private"));
         request["ipcns"] = json!(namespace("shareable"));
-        request["netns"] =
-            json!(namespace(if spec.network.is_some() { "bridge" } else { "private" }));
+        request["netns"] = json!(namespace(match spec.network {
+            Some(_) => "bridge",
+            None if spec.offline => "none",
+            None => "private",
+        }));
         // `auto` and `keep-id` leave too few IDs, or no root.
         request["userns"] = json!(namespace("host"));
         request["cgroups_mode"] = "enabled".into();
@@ -152,7 +157,7 @@ fn portable(spec: &ContainerSpec) -> Result<Value> {
         // Left to guess, Podman gives some commands its own mounts and stop signal.
         .systemd(SystemdEnabled::False)
         .mounts(spec.tmpfs.iter().map(|path| tmpfs(path)).chain(spec.mounts.iter().map(bind)))
-        .volumes(spec.volumes.iter().map(volume))
+        .volumes(spec.volumes.iter().map(volume).chain(spec.shared_volumes.iter().map(shared)))
         .portmappings(spec.ports.iter().map(port))
         .sysctl(&spec.sysctls);
     if !spec.command.is_empty() {
@@ -199,11 +204,20 @@ fn mount(kind: &str, source: &str, target: &str, options: Vec<&str>) -> Containe
 
 /// With no name it is made and removed with its container, so a crash cannot leave it behind.
 fn volume(volume: &Volume) -> NamedVolume {
-    let options =
-        ["suid", "exec", "dev"].into_iter().chain(volume.may_be_empty.then_some("nocopy"));
+    let options = UNRESTRICTED.into_iter().chain(volume.may_be_empty.then_some("nocopy"));
     NamedVolume {
         name: None,
         is_anonymous: Some(true),
+        dest: Some(volume.target.clone()),
+        options: Some(options.map(Into::into).collect()),
+    }
+}
+
+fn shared(volume: &SharedVolume) -> NamedVolume {
+    let options = UNRESTRICTED.into_iter().chain(volume.read_only.then_some("ro"));
+    NamedVolume {
+        name: Some(volume.name.clone()),
+        is_anonymous: None,
         dest: Some(volume.target.clone()),
         options: Some(options.map(Into::into).collect()),
     }
