@@ -19,6 +19,8 @@ pub mod host;
 
 pub mod engine;
 
+mod layers;
+
 mod node;
 
 pub mod kubernetes;

@@ -5,6 +5,9 @@ use serde_json::json;
 
 pub(crate) const HEADER: &str = "kind: Cluster\napiVersion: kind.x-k8s.io/v1alpha4\n";
 pub(crate) const PAGE: &str = "hello from a pod";
+/// Lists them, but for the layer store, which outlives clusters.
+pub(crate) const UNUSED_VOLUMES: &str =
+    "$ENGINE volume ls -qf dangling=true | sed /^rekind-layers-/d | sort";
 
 /// `dev`, with one of its rootless engines chosen, and that engine's client in `$ENGINE`.
 pub(crate) fn dev_on(engine: &str) -> Shell {

@@ -2,9 +2,7 @@
 
 use rekind_tests::{BUSYBOX_IMAGE, Cluster, NODE_IMAGE, Output};
 
-use crate::checks::{HEADER, dev_on, nothing_is_left};
-
-const UNUSED_VOLUMES: &str = "podman volume ls -q --filter dangling=true | sort";
+use crate::checks::{HEADER, UNUSED_VOLUMES, dev_on, nothing_is_left};
 
 #[track_caller]
 fn create(cluster: &Cluster, config: &str, flags: &str) -> Output {

@@ -5,6 +5,7 @@ mod exposure;
 mod host_files;
 mod host_settings;
 mod interruptions;
+mod layers;
 mod loading;
 mod outcomes;
 mod ownership;

@@ -6,6 +6,7 @@ use crate::checks::{
     PAGE, RESTORE, all_ready, fetch_in_pod, nothing_is_left, pods_talk, saved_and_deleted,
     switch_off_and_on,
 };
+use crate::layers::{IMAGE, TRUE, large_image, seen_by_pod, shares_layers};
 
 const PORT: u16 = 18400;
 
@@ -18,7 +19,11 @@ pub(crate) fn lives(cluster: &Cluster, also: impl Fn()) {
     pods_talk(cluster, "worker", "worker2");
     shell.run(format!("rekind create port {PORT}:30080"));
     shell.run("$ENGINE exec $KIND_CLUSTER_NAME-worker sh -c 'echo kept >/var/local/data'");
+    let _image = large_image(shell);
+    shell.run(format!("rekind load image {IMAGE}"));
     let serves = || {
+        assert_eq!(seen_by_pod(cluster, "worker"), TRUE);
+        assert!(shares_layers(cluster, "worker"));
         assert_eq!(fetch_in_pod(cluster, "web.default"), PAGE);
         assert_eq!(shell.eventually(format!("curl -sSf -m 5 127.0.0.1:{PORT}")), PAGE);
         assert_eq!(shell.run("$ENGINE exec $KIND_CLUSTER_NAME-worker cat /var/local/data"), "kept");

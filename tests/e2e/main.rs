@@ -20,6 +20,7 @@ mod ephemeral;
 mod failures;
 mod faults;
 mod harness;
+mod layers;
 mod life;
 mod load;
 mod machine;

@@ -6,6 +6,7 @@ use rekind_tests::{Cluster, STOCK_IMAGE};
 use serde_json::json;
 
 use crate::checks::{PAGE, all_ready, dev_on, fetch_in_pod, nothing_is_left, pods_talk};
+use crate::layers::{IMAGE, TRUE, large_image, seen_by_pod, shares_layers};
 
 #[test]
 fn one_node_resolves_names_and_binds_a_claim() {
@@ -27,6 +28,9 @@ fn three_nodes_keep_a_claim_through_a_restart_a_snapshot_and_a_change_of_workers
     claim_on(&cluster, "worker");
     started_once(&cluster, "", 3);
 
+    let _image = large_image(shell);
+    shell.run(format!("rekind load image {IMAGE}"));
+
     write(&cluster, "stopped");
     shell.run("rekind stop cluster; rekind start cluster");
     assert_eq!(read(&cluster), "stopped");
@@ -46,6 +50,10 @@ fn three_nodes_keep_a_claim_through_a_restart_a_snapshot_and_a_change_of_workers
     cluster.run_pod_with("client", "sleep 9999", json!({"nodeName": "stock-three-worker3"}));
     assert_eq!(fetch_in_pod(&cluster, "web.default"), PAGE);
     started_once(&cluster, "spec.nodeName=stock-three-worker3", 1);
+    for node in ["worker", "worker3"] {
+        assert_eq!(seen_by_pod(&cluster, node), TRUE);
+        assert!(shares_layers(&cluster, node));
+    }
     assert_eq!(read(&cluster), "stopped\nsaved");
 
     shell.run("rekind delete cluster");

@@ -3,6 +3,7 @@
 use rekind_tests::{BUSYBOX_IMAGE, Cluster, NODE_IMAGE};
 
 use crate::checks::{HEADER, PAGE, all_ready, dev_on, nothing_is_left, pods_talk};
+use crate::layers::{IMAGE, TRUE, large_image, seen_by_pod, shares_layers};
 
 #[test]
 fn on_podman() {
@@ -34,6 +35,11 @@ fn scenario(engine: &str) {
         .says("Delegate=")
         .says("Ready after");
     all_ready(&cluster, 3);
+
+    let _image = large_image(shell);
+    shell.run(format!("rekind load image {IMAGE}"));
+    assert_eq!(seen_by_pod(&cluster, "worker"), TRUE);
+    assert!(shares_layers(&cluster, "worker"));
 
     pods_talk(&cluster, "worker", "worker2");
     assert_eq!(cluster.kubectl("logs web"), PAGE);

@@ -49,11 +49,15 @@ pub(crate) struct ClusterFlags {
     #[arg(long, value_name = "CIDR")]
     subnet: Option<String>,
 
+    /// false, to have each node unpack its images for itself [env: REKIND_LAYER_STORE] [default: true]
+    #[arg(long, value_name = "BOOL")]
+    layer_store: Option<String>,
+
     /// Bring back the cluster of this snapshot, or with another --name make a clone of it
     #[arg(long, value_name = "SNAPSHOT")]
     #[arg(conflicts_with_all = [
         "image", "kubernetes_version", "control_planes", "workers", "cpus", "memory", "devices", "subnet",
-        "cloud_provider", "registry", "registry_caches", "ca_certificates", "ports", "user_namespaces",
+        "cloud_provider", "registry", "registry_caches", "ca_certificates", "ports", "user_namespaces", "layer_store",
     ])]
     from_snapshot: Option<String>,
 
@@ -116,6 +120,7 @@ impl ClusterFlags {
         overrides.registry.clone_from(&self.registry);
         overrides.registry_caches.clone_from(&self.registry_caches);
         overrides.registry_image = flag_or_variable(&self.registry_image, "REKIND_REGISTRY_IMAGE");
+        overrides.layer_store = flag_or_variable(&self.layer_store, "REKIND_LAYER_STORE");
         overrides.ca_certificates.clone_from(&self.ca_certificates);
         overrides.ports.clone_from(&self.ports);
         overrides.subnet.clone_from(&self.subnet);

@@ -8,7 +8,7 @@ use crate::args::{KubeconfigFlag, NameFlag};
 
 #[derive(Subcommand)]
 pub(crate) enum Delete {
-    /// Delete pull-through caches, with all that they hold
+    /// Delete pull-through caches with all that they hold, and the layers that no cluster uses
     Caches {
         /// Their upstreams, as `get caches` lists them [default: all]
         upstreams: Vec<String>,

@@ -16,7 +16,7 @@ use crate::listing::{Format, OutputFlag, age, align, commas};
 
 #[derive(Subcommand)]
 pub(crate) enum Get {
-    /// List the pull-through caches
+    /// List the pull-through caches and the layer store
     Caches(OutputFlag),
     /// List clusters by name
     Clusters(OutputFlag),
@@ -98,10 +98,16 @@ impl Get {
 async fn caches(app: &App, output: &OutputFlag) -> Result<()> {
     let caches = ops::caches(&app.providers).await?;
     let rows = caches.iter().map(|cache| {
-        [&*cache.upstream, if cache.running { "running" } else { "stopped" }, &cache.name]
-            .map(String::from)
+        let state = match (cache.bytes, cache.running) {
+            (None, true) => "running",
+            (None, false) => "stopped",
+            (Some(_), true) => "in-use",
+            (Some(_), false) => "unused",
+        };
+        let size = cache.bytes.map(|bytes| format!("{}Mi", bytes >> 20)).unwrap_or_default();
+        [cache.upstream.clone(), state.into(), cache.name.clone(), size]
     });
-    output.print(app, json!(caches), (["UPSTREAM", "STATE", "CONTAINER"], 3), rows)
+    output.print(app, json!(caches), (["UPSTREAM", "STATE", "CONTAINER", "SIZE"], 4), rows)
 }
 
 /// Those that can be reached, with a warning for each of the others.

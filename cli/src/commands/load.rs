@@ -73,8 +73,14 @@ impl Targets {
         load: impl AsyncFnOnce(&Loader<'_>) -> Result<()>,
     ) -> Result<()> {
         self.nodes.retain(|node| !node.is_empty());
-        let cluster = app.cluster(&self.name.get(), "no nodes found for cluster").await?;
-        load(&Loader::new(&cluster, &self.nodes)?).await
+        let (name, interrupt) = (self.name.get(), &app.interrupt);
+        let cluster = interrupt.cancels(app.cluster(&name, "no nodes found for cluster")).await?;
+        let loader = Loader::new(&cluster, &self.nodes)?;
+        let outcome = interrupt.cancels(load(&loader)).await;
+        if interrupt.has_come() {
+            loader.clear_up().await;
+        }
+        outcome
     }
 }
 

@@ -92,7 +92,7 @@ impl Command {
             Self::Export(command) => interrupt.cancels(command.run(app)).await,
             Self::Get(command) => interrupt.cancels(command.run(app)).await,
             Self::Import(command) => interrupt.cancels(command.run(app)).await,
-            Self::Load(command) => interrupt.cancels(command.run(app)).await,
+            Self::Load(command) => command.run(app).await,
             Self::Run(command) => return command.run(app).await,
             Self::Start(command) => interrupt.cancels(command.run(app)).await,
             Self::Stop(command) => interrupt.cancels(command.run(app)).await,

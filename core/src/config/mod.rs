@@ -45,6 +45,8 @@ pub struct Overrides {
     pub load_balancer_image: Option<String>,
     /// Switches on `userNamespaces`, whatever the Settings say.
     pub user_namespaces: bool,
+    /// As `layerStore`.
+    pub layer_store: Option<String>,
     /// Switches on `cloudProvider`.
     pub cloud_provider: bool,
     /// As `kubernetesVersion`, but for every node, even one that names its image.

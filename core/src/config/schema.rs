@@ -39,7 +39,7 @@ pub(super) const MOUNT: [&str; 5] =
 pub(super) const PORT_MAPPING: [&str; 4] =
     ["containerPort", "hostPort", "listenAddress", "protocol"];
 pub(super) const JSON_PATCH: [&str; 4] = ["group", "version", "kind", "patch"];
-pub(super) const SETTINGS: [&str; 20] = [
+pub(super) const SETTINGS: [&str; 21] = [
     "apiVersion",
     "kind",
     "kubeadmAPIVersion",
@@ -60,6 +60,7 @@ pub(super) const SETTINGS: [&str; 20] = [
     "registryImage",
     "caCertificates",
     "fromSnapshot",
+    "layerStore",
 ];
 pub(super) const RESOURCES: [&str; 3] = ["cpus", "memory", "devices"];
 

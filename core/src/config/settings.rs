@@ -33,7 +33,7 @@ pub(super) fn read<'a>(
     let [
         _, _, kubeadm_api, load_balancer_image, user_namespaces, cloud_provider,
         kubernetes_version, control_planes, workers, cpus, memory, devices, nodes, subnet, ports,
-        registry, registry_caches, registry_image, ca_certificates, from_snapshot,
+        registry, registry_caches, registry_image, ca_certificates, from_snapshot, layer_store,
     ] = find(documents).unwrap_or_else(|| Field::absent(findings)).fields(schema::SETTINGS);
     let given = |field: Field<'a>, flag: &'a Option<String>| field.overridden_by(flag.as_deref());
     let image = |field, flag| names::image(&given(field, flag)).map(String::from);
@@ -43,6 +43,9 @@ pub(super) fn read<'a>(
         load_balancer_image: image(load_balancer_image, &overrides.load_balancer_image),
         user_namespaces: user_namespaces.boolean().unwrap_or_default() || overrides.user_namespaces,
         cloud_provider: cloud_provider.boolean().unwrap_or_default() || overrides.cloud_provider,
+        has_no_layer_store: given(layer_store, &overrides.layer_store)
+            .parsed(switch, "is neither true nor false")
+            == Some(false),
         resources: resources::read(
             &given(cpus, &overrides.cpus),
             &given(memory, &overrides.memory),
@@ -106,12 +109,17 @@ fn node_subnet(text: &str) -> Option<Ipv4Net> {
     ((8..=29).contains(&subnet.prefix_len()) && !is_special).then_some(subnet)
 }
 
-fn registry_port(text: &str) -> Option<Option<u16>> {
+fn switch(text: &str) -> Option<bool> {
     match &*text.to_lowercase() {
-        "true" | "yes" | "on" => Some(Some(DEFAULT_REGISTRY_PORT)),
-        "false" | "no" | "off" => Some(None),
-        port => port.parse().ok().filter(|port| *port != 0).map(Some),
+        "true" | "yes" | "on" => Some(true),
+        "false" | "no" | "off" => Some(false),
+        _ => None,
     }
+}
+
+fn registry_port(text: &str) -> Option<Option<u16>> {
+    let by_default = switch(text).map(|is_on| is_on.then_some(DEFAULT_REGISTRY_PORT));
+    by_default.or_else(|| text.parse().ok().filter(|port| *port != 0).map(Some))
 }
 
 fn forward(field: &Field) -> Option<PortForward> {

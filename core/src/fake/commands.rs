@@ -7,7 +7,8 @@ use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::world::{BOOTED, Container, NODES, World};
-use super::{Fake, api};
+use super::{Fake, api, layers};
+use crate::host::download::background::decompressed;
 use crate::model::NodeFile;
 use crate::model::files::archive;
 use crate::model::paths::*;
@@ -40,6 +41,10 @@ pub(super) async fn run(fake: &Fake, name: &str, words: &[&str], mut call: Call)
     if let Some(reader) = call.input.take() {
         reader.into_async()?.read_to_end(&mut input).await?;
     }
+    let words = match layers::take(&mut fake.world(), name, words) {
+        Ok(command) => command,
+        Err(status) => return Ok(status),
+    };
     let is_possible = match words {
         ["/bin/bash", _, _, "revive", "revive", _] => {
             resume(&mut fake.world(), name);
@@ -68,8 +73,12 @@ fn act(world: &mut World, name: &str, words: &[&str], input: &[u8]) -> Option<Ve
     let node = world.containers.get_mut(name)?;
     match words {
         ["/bin/bash", _, _, "status", paths @ ..] => return Some(status(node, paths)),
+        ["/bin/bash", _, _, "layers", verb, ..] => {
+            return Some(layers::run(world, name, verb, input).into());
+        }
         ["cat", path] => return node.files.get(*path).map(|text| text.clone().into()),
         ["tar", .., "-x"] => receive(node, "", input),
+        ["/bin/sh", _, line] if line.ends_with("tar -C / -x") => receive(node, "", input),
         ["tar", "-C", "/", paths @ ..] => return pack(node, |path| paths.contains(&&path[1..])),
         ["mv", from, to] => {
             let text = node.files.remove(*from)?;
@@ -242,7 +251,7 @@ fn status(node: &Container, paths: &[&str]) -> Vec<u8> {
 }
 
 fn receive(node: &mut Container, directory: &str, input: &[u8]) {
-    for entry in tar::Archive::new(input).entries().unwrap() {
+    for entry in tar::Archive::new(decompressed(input).unwrap()).entries().unwrap() {
         let Ok(entry) = entry else { break };
         let path = format!("{directory}/{}", entry.path().unwrap().display());
         node.files.insert(path, std::io::read_to_string(entry).unwrap_or_default());

@@ -3,6 +3,7 @@
 
 mod api;
 mod commands;
+mod layers;
 mod provider;
 mod world;
 
@@ -12,6 +13,7 @@ use std::time::Duration;
 use rekind_plugin_api::message::capability;
 use tokio::sync::Notify;
 
+pub(crate) use self::layers::LINKS;
 pub(crate) use self::world::World;
 use crate::Reporter;
 use crate::engine::Engine;
@@ -53,8 +55,10 @@ pub(crate) fn run<T>(
 ) -> Run<T> {
     let (calls, signal) = Default::default();
     let fake = Fake(Arc::new(Shared { world: Mutex::new(world.clone()), fault, calls, signal }));
+    let capabilities = [capability::CONNECT, capability::PARALLEL_START, capability::SUBNET];
     let capabilities =
-        [capability::CONNECT, capability::PARALLEL_START, capability::SUBNET].map(String::from);
+        capabilities.into_iter().chain(world.has_volumes.then_some(capability::VOLUMES));
+    let capabilities = Vec::from_iter(capabilities.map(String::from));
     let engine = Engine::new("fake", &capabilities, Arc::new(fake.clone()), Reporter::default());
 
     let runtime = tokio::runtime::Builder::new_current_thread()

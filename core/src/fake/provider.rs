@@ -84,6 +84,29 @@ impl Provider for Fake {
         Ok(Empty {})
     }
 
+    async fn ensure_volume(&self, Named { name }: Named, _: Call) -> Result<Empty> {
+        let what = format!("ensure {name}");
+        self.answer(what, |world| Ok(_ = world.volumes.entry(name).or_default())).await?;
+        Ok(Empty {})
+    }
+
+    async fn list_volumes(&self, _: Empty, _: Call) -> Result<Volumes> {
+        let list = |world: &mut World| Ok(world.volumes.keys().cloned().collect());
+        Ok(Volumes { names: self.answer("list volumes".into(), list).await? })
+    }
+
+    async fn remove_volume(&self, Named { name }: Named, _: Call) -> Result<Empty> {
+        self.answer(format!("remove {name}"), |world| {
+            let mut mounts = world.containers.values().flat_map(|it| &it.spec.shared_volumes);
+            if mounts.any(|mount| mount.name == name) {
+                return Err(Error::other("the volume is in use"));
+            }
+            world.volumes.remove(&name);
+            Ok(Empty {})
+        })
+        .await
+    }
+
     async fn connect_network(&self, Connect { container, .. }: Connect, _: Call) -> Result<Empty> {
         self.change("connect", &container, |world| world.container(&container).is_connected = true)
             .await

@@ -21,6 +21,10 @@ pub(super) const REPORTED: &str = "2030-01-01T00:00:00Z";
 pub(crate) struct World {
     pub containers: BTreeMap<String, Container>,
     pub networks: BTreeMap<String, String>,
+    /// Whether the provider has the capability `volumes`.
+    pub has_volumes: bool,
+    /// The entries of each.
+    pub volumes: BTreeMap<String, BTreeSet<String>>,
     /// By their paths in the API.
     pub objects: BTreeMap<String, Value>,
     /// The name and the address of each member.

@@ -1,6 +1,5 @@
 //! The user's machine: its ports, its kubeconfigs, and the files that rekind keeps on it.
 
-mod address_lock;
 pub(crate) mod autostart;
 pub(crate) mod dirs;
 pub(crate) mod download;
@@ -8,10 +7,11 @@ mod ephemeral;
 mod journal;
 pub mod kubeconfig;
 pub(crate) mod last_provider;
+pub(crate) mod lock;
 pub(crate) mod ports;
 pub(crate) mod snapshots;
 
-pub(crate) use self::address_lock::address_lock;
 pub use self::ephemeral::Ephemeral;
 pub(crate) use self::journal::Journal;
+pub(crate) use self::lock::address_lock;
 pub use self::snapshots::{Snapshot, SnapshotSummary};

@@ -137,6 +137,8 @@ pub(crate) struct Settings {
     /// Whether rootless nodes take pods with `hostUsers: false`.
     pub user_namespaces: bool,
     pub cloud_provider: bool,
+    /// Whether each node unpacks its images for itself.
+    pub has_no_layer_store: bool,
     /// What a node gets that asks for nothing else.
     pub resources: Resources,
     pub subnet: Option<Ipv4Net>,

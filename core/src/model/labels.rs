@@ -34,6 +34,10 @@ pub(crate) const LOAD_BALANCER_IMAGE: &str = "dev.rekind.load-balancer-image";
 pub(crate) const USES_CACHES: &str = "dev.rekind.uses-caches";
 /// A directory of the host that a restored node mounts. It must exist, and is empty.
 pub(crate) const SNAPSHOT_MOUNT: &str = "dev.rekind.inbox";
+/// The volume of the layer store that a node mounts.
+pub(crate) const LAYER_STORE: &str = "dev.rekind.layer-store";
+/// The same, on the container that writes to it.
+pub(crate) const LAYER_WRITER: &str = "dev.rekind.layer-writer";
 
 /// The cluster of a helper container.
 pub(crate) const SERVES: &str = "dev.rekind.serves";

@@ -18,6 +18,8 @@ pub(crate) const BRING_UP_CONF: &str = "/kind/rekind/bring-up.conf";
 pub(crate) const HOSTS: &str = "/kind/rekind/hosts";
 pub(crate) const ROUTES: &str = "/kind/rekind/routes";
 pub(crate) const SUBNETS: &str = "/kind/rekind/subnets";
+/// Where the layer store is mounted.
+pub(crate) const LAYER_STORE: &str = "/kind/layers";
 /// What the boot script has found out. It appears when that script is done.
 pub(crate) const BOOT_FACTS: &str = "/run/rekind/facts";
 /// Says that a node has been readied for its shutdown. An engine goes on with a stop whose caller is gone.

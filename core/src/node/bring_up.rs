@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::{LONGEST_BRING_UP, script};
 use crate::Result;
 use crate::engine::{Command, Engine};
+use crate::layers::{Loan, Use};
 use crate::model::files::{archive, unpack};
 use crate::model::paths::DELIVERED;
 use crate::model::{Files, NodeFile, Role, Survey};
@@ -45,9 +46,9 @@ impl BringUp {
     }
 
     /// Puts rekind's files in, which lets the node boot, and reports what it then is.
-    pub(crate) async fn deliver(&self, role: Role) -> Result<Survey> {
+    pub(crate) async fn deliver(&self, role: Role, images: Option<&Loan>) -> Result<Survey> {
         // Images to unpack ahead of need: each group at once, the most urgent first.
-        let images: &[&str] = match role {
+        let urgent: &[&str] = match role {
             Role::ControlPlane => {
                 &["pause|etcd|kube-apiserver", "kube-scheduler|kube-controller-manager"]
             }
@@ -58,15 +59,18 @@ impl BringUp {
         let line = format!(
             r#"[ -e /kind/version ] || exec cat >/dev/null; tar -C / -x && exec {SCRIPT} survey "$@""#
         );
-        let words = ["/bin/sh", "-c", &line, "rekind"].into_iter().chain(images.iter().copied());
-        let command = self.engine.command(&self.node, words).label("the boot script");
+        let words = ["/bin/sh", "-c", &line, "rekind"].into_iter().chain(urgent.iter().copied());
+        let command = self.with(images, Use::Boot, words).label("the boot script");
         Survey::read(&unpack(&command.input(archive(&files)?).run().await?)?)
     }
 
     /// Lets a node boot that has a snapshot's files. Its container is planned for today's scripts.
-    pub(crate) async fn release(&self) -> Result<()> {
-        let unpack = self.engine.command(&self.node, ["tar", "-C", "/", "-x"]);
-        unpack.input(archive(&delivery())?).run().await.map(drop)
+    pub(crate) async fn release(&self, images: Option<&Loan>) -> Result<()> {
+        let line = "[ ! -L /var/lib/containerd/template ] || [ -e /var/lib/containerd/template ] || \
+            { echo 'ERROR: its images are in the layer store, which cannot be filled: -v 1 says why' >&2; exit 1; }
+            exec tar -C / -x";
+        let unpack = self.with(images, Use::Restore, ["/bin/sh", "-c", line]).label("releasing");
+        self.run(unpack.input(archive(&delivery())?)).await.map(drop)
     }
 
     /// Installs `files` and runs the node's components, until they all listen.
@@ -100,6 +104,18 @@ impl BringUp {
             return Ok(());
         }
         self.run(self.verb(&BTreeMap::new(), "finish", phases)).await.map(drop)
+    }
+
+    fn with<'w>(
+        &self,
+        images: Option<&Loan>,
+        purpose: Use,
+        words: impl IntoIterator<Item = &'w str>,
+    ) -> Command<'_> {
+        match images {
+            Some(loan) => loan.command(&self.engine, &self.node, purpose, words),
+            None => self.engine.command(&self.node, words),
+        }
     }
 
     fn verb(&self, settings: &BringUpEnv, verb: &str, arguments: &[String]) -> Command<'_> {

@@ -15,7 +15,7 @@ use crate::host::snapshots::mount::SnapshotMount;
 use crate::host::{Journal, last_provider};
 use crate::model::labels;
 use crate::util::error::Context;
-use crate::{Error, Result, cloud};
+use crate::{Error, Result, cloud, layers};
 
 /// Deletes a cluster with its volumes, its kubeconfig entries and its unit. It is no fault if there
 /// is none. Its containers are removed even if there is no place for a kubeconfig.
@@ -143,11 +143,16 @@ async fn remove_containers(cluster: &Cluster) -> Result<()> {
         journal.begin(engine.name(), creations.into_iter().map(Into::into).collect());
     }
     let nodes: Vec<_> = cluster.nodes().iter().map(|node| node.name().to_owned()).collect();
-    let (removed, helpers) = tokio::join!(engine.remove_all(&nodes), remove_helpers(engine, name));
+    let (removed, helpers, ()) = tokio::join!(
+        engine.remove_all(&nodes),
+        remove_helpers(engine, name),
+        layers::remove_stray_writers(engine)
+    );
     removed.and(helpers)?;
     interrupted::release_network(engine, name).await?;
     journal.end();
     cluster.reporter().note(format!("Deleted nodes: {}", go_list(&nodes)));
+    layers::trim(engine).await;
     Ok(())
 }
 

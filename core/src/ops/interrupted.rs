@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use crate::Result;
 use crate::cluster::Cluster;
 use crate::engine::Engine;
 use crate::engine::plugin::Providers;
 use crate::host::{Journal, last_provider};
 use crate::model::stored::JournalEntry;
 use crate::model::{NodeContainer, labels};
+use crate::{Result, layers};
 
 /// An engine goes on with a call whose caller is gone.
 const LAST_CALLS: Duration = Duration::from_secs(2);
@@ -55,6 +55,7 @@ pub(super) async fn clear(engine: &Engine, name: &str, journal: &mut Journal) ->
         sleep(LAST_CALLS).await;
         engine.remove_all(&left).await?;
     }
+    layers::remove_stray_writers(engine).await;
     if !left.is_empty() {
         engine
             .reporter()

@@ -13,7 +13,7 @@ use crate::plan::boot::awaiting_delivery;
 use crate::{Reporter, Result};
 
 const STOCK_ENTRYPOINT: &str = "/usr/local/bin/entrypoint";
-const SNAPSHOTTER_VARIABLE: &str = "KIND_EXPERIMENTAL_CONTAINERD_SNAPSHOTTER";
+pub(crate) const SNAPSHOTTER_VARIABLE: &str = "KIND_EXPERIMENTAL_CONTAINERD_SNAPSHOTTER";
 
 pub(crate) fn load_balancer_image(config: &Config) -> Option<&str> {
     let image = config.settings.load_balancer_image.as_deref().unwrap_or(crate::plan::envoy::IMAGE);

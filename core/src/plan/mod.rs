@@ -11,6 +11,7 @@ mod forecast;
 mod host;
 pub(crate) mod http_proxy;
 pub(crate) mod kubeadm;
+pub(crate) mod layers;
 pub(crate) mod load_balancer;
 mod manifests;
 pub(crate) mod mounts;

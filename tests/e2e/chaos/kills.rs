@@ -31,7 +31,7 @@ fn kill_after(shell: &Shell, seconds: f64, command: &str) -> bool {
 /// Everything of the user's that a command could leave behind.
 fn belongings(cluster: &Cluster) -> String {
     cluster.shell().run(
-        "$ENGINE ps -aq | sort; $ENGINE volume ls -q | sort; ls -A ${KUBECONFIG%/*}
+        "$ENGINE ps -aq | sort; $ENGINE volume ls -q | sed /^rekind-layers-/d | sort; ls -A ${KUBECONFIG%/*}
         ls -A ~/.local/state/rekind 2>/dev/null || true; kubectl config get-contexts -o name",
     )
 }

@@ -3,7 +3,7 @@
 use rekind_tests::{BUSYBOX_IMAGE, Cluster, NODE_IMAGE, Output};
 
 use super::health;
-use crate::checks::{RESTORE, nothing_is_left};
+use crate::checks::{RESTORE, UNUSED_VOLUMES, nothing_is_left};
 
 const START: &str = "rekind start cluster";
 /// More would only make each move slower.
@@ -26,9 +26,9 @@ pub(super) struct Game {
 
 impl Game {
     pub(super) fn new(cluster: Cluster, seed: u64, port: u16) -> Self {
-        let volumes = cluster.shell().run(
-            "rekind delete snapshot $KIND_CLUSTER_NAME; $ENGINE volume ls -qf dangling=true | sort",
-        );
+        let volumes = cluster
+            .shell()
+            .run(format!("rekind delete snapshot $KIND_CLUSTER_NAME; {UNUSED_VOLUMES}"));
         let mut game = Self {
             cluster,
             random: seed,
@@ -207,7 +207,8 @@ impl Game {
     fn delete(&mut self) {
         self.finish_by_repeating("delete cluster", "rekind delete cluster", 1.5, "");
         nothing_is_left(&self.cluster);
-        let left = "$ENGINE volume ls -qf dangling=true | sort; find ~/.local/state/rekind -name \"$KIND_CLUSTER_NAME.*\"";
+        let left =
+            format!("{UNUSED_VOLUMES}; find ~/.local/state/rekind -name \"$KIND_CLUSTER_NAME.*\"");
         assert_eq!(self.cluster.shell().run(left), self.volumes);
     }
 

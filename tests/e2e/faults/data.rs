@@ -94,12 +94,12 @@ END";
         "{storage}; rekind create snapshot &
         until $ENGINE exec frozen-worker test -e /run/late; do kill -0 $!; sleep 0.1; done
         sleep 3
-        find $XDG_DATA_HOME/rekind -name '*.tar' -size +0
+        find $XDG_DATA_HOME/rekind -name '*.tar.gz' -size +0
         $ENGINE exec frozen-worker touch /run/go
         wait $!"
     ));
     assert_eq!(early, "");
-    shell.run("find $XDG_DATA_HOME/rekind -name '*.tar' -size +0 | grep control-plane");
+    shell.run("find $XDG_DATA_HOME/rekind -name '*.tar.gz' -size +0 | grep control-plane");
 }
 
 #[test]

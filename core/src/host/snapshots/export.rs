@@ -13,8 +13,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::draft::unwritable;
 use super::{
-    BUFFER_BYTES, Draft, MANIFEST, MAX_MANIFEST_BYTES, Snapshot, archive_path, copy_archive,
-    parse_manifest, private_file, root,
+    BUFFER_BYTES, Draft, MANIFEST, MAX_MANIFEST_BYTES, Snapshot, copy_archive, parse_manifest,
+    private_file, root,
 };
 use crate::host::download::background::decompressed;
 use crate::util::error::Context;
@@ -66,7 +66,7 @@ impl Snapshot {
         append(self.directory.join(MANIFEST))?;
         for (container, saved) in &self.manifest.containers {
             if append(self.archive(container))? != saved.crc32 {
-                return Err(self.damaged(format!("{container}.tar does not match its checksum")));
+                return Err(self.mismatch(container));
             }
         }
         Ok(tar.into_inner()?.finish()?.flush()?)
@@ -96,14 +96,14 @@ fn unpack(
 
     let name = name.unwrap_or_else(|| own.clone());
     let draft = Draft::begin(root, &name, replace)?;
-    let in_file = |container| format!("{own}/{container}.tar");
+    let in_file = |container| format!("{own}/{}", manifest.format.file_name(container));
     let mut expected: BTreeMap<_, _> =
         manifest.containers.iter().map(|it| (in_file(it.0), it)).collect();
     for entry in entries {
         let entry = entry.map_err(|_| incomplete())?;
         let known = expected.remove(&path_of(&entry)).filter(|(_, it)| it.bytes == entry.size());
         let (container, saved) = known.ok_or_else(incomplete)?;
-        let target = private_file(&archive_path(draft.path(), container));
+        let target = private_file(&draft.path().join(manifest.format.file_name(container)));
         match target.and_then(|target| copy_archive(entry, target)) {
             Ok(found) if found == (saved.bytes, saved.crc32) => {}
             Err(error) if error.raw_os_error().is_some() => {
@@ -169,7 +169,7 @@ mod tests {
         let (mut manifest, draft) =
             (Manifest::parse(name, stored)?, Draft::begin(root()?, name, replace)?);
         for (container, saved) in &mut manifest.containers {
-            let file = private_file(&archive_path(draft.path(), container))?;
+            let file = private_file(&draft.path().join(manifest.format.file_name(container)))?;
             (saved.bytes, saved.crc32) = copy_archive(text.as_bytes(), file)?;
         }
         draft.finish(manifest.to_json().as_bytes()).await?;

@@ -15,7 +15,7 @@ use serde::Serialize;
 
 pub(crate) use self::draft::{Draft, ROOM, private_file};
 use super::dirs;
-use crate::model::stored::{Manifest, damaged_snapshot};
+use crate::model::stored::{LOADED_IMAGES, Manifest, damaged_snapshot};
 use crate::util::error::Context;
 use crate::{Error, ErrorKind, Result};
 
@@ -168,7 +168,7 @@ impl Snapshot {
         let age = created.parse().ok().map(|then| Timestamp::now().duration_since(then).as_secs());
         SnapshotSummary {
             bytes: containers.values().fold(0, |sum, saved| saved.bytes.saturating_add(sum)),
-            containers: containers.into_keys().collect(),
+            containers: containers.into_keys().filter(|name| name != LOADED_IMAGES).collect(),
             created: Some(created),
             age_seconds: age,
             cluster,
@@ -179,7 +179,11 @@ impl Snapshot {
     }
 
     pub(crate) fn archive(&self, container: &str) -> PathBuf {
-        archive_path(&self.directory, container)
+        self.directory.join(self.file_name(container))
+    }
+
+    pub(crate) fn file_name(&self, container: &str) -> String {
+        self.manifest.format.file_name(container)
     }
 
     /// While the result is held, the snapshot is not replaced.
@@ -189,13 +193,17 @@ impl Snapshot {
         pinned.context(format!("cannot open snapshot {:?}", self.name))
     }
 
+    pub(crate) fn mismatch(&self, container: &str) -> Error {
+        self.damaged(format!("{} does not match its checksum", self.file_name(container)))
+    }
+
+    pub(crate) fn unreadable(&self, container: &str, error: &io::Error) -> Error {
+        self.damaged(format!("{}: {error}", self.file_name(container)))
+    }
+
     pub(crate) fn damaged(&self, how: impl std::fmt::Display) -> Error {
         damaged_snapshot(&self.name, how)
     }
-}
-
-pub(crate) fn archive_path(directory: &Path, container: &str) -> PathBuf {
-    directory.join(format!("{container}.tar"))
 }
 
 /// Returns the length and the CRC-32, which finds damage at the speed of the disk.

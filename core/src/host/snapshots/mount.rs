@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use rekind_plugin_api::message::Mount;
 
-use super::{Snapshot, archive_path};
+use super::Snapshot;
 use crate::host::dirs;
 
 pub(crate) const MOUNT_POINT: &str = "/kind/rekind/inbox";
@@ -27,7 +27,8 @@ impl SnapshotMount {
         let mount = Self(path(cluster)?);
         dirs::private_directory(&mount.0).ok()?;
         for container in snapshot.manifest.containers.keys() {
-            fs::hard_link(snapshot.archive(container), archive_path(&mount.0, container)).ok()?;
+            fs::hard_link(snapshot.archive(container), mount.0.join(snapshot.file_name(container)))
+                .ok()?;
         }
         Some(mount)
     }

@@ -7,4 +7,6 @@ mod snapshot;
 
 pub(crate) use self::journal::JournalEntry;
 pub(crate) use self::record::Record;
-pub(crate) use self::snapshot::{Manifest, SavedContainer, damaged_snapshot};
+pub(crate) use self::snapshot::{
+    LOADED_IMAGES, Manifest, SavedContainer, SnapshotFormat, damaged_snapshot,
+};

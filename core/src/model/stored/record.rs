@@ -42,6 +42,8 @@ struct StoredSettings {
     registry_image: Option<String>,
     ca_certificates: Vec<String>,
     keeps_load_balancer: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    has_no_layer_store: bool,
 }
 
 impl Record {
@@ -109,6 +111,7 @@ impl From<Settings> for StoredSettings {
             registry_image: settings.registry_image,
             ca_certificates: settings.ca_certificates,
             keeps_load_balancer: settings.keeps_load_balancer,
+            has_no_layer_store: settings.has_no_layer_store,
             resources: settings.resources.into(),
         }
     }
@@ -127,6 +130,7 @@ impl From<StoredSettings> for Settings {
             registry_image: settings.registry_image,
             ca_certificates: settings.ca_certificates,
             keeps_load_balancer: settings.keeps_load_balancer,
+            has_no_layer_store: settings.has_no_layer_store,
             resources: settings.resources.into(),
             ports: Vec::new(),
             from_snapshot: None,

@@ -6,6 +6,7 @@ mod kubernetes;
 
 use std::pin::pin;
 
+use futures_util::FutureExt;
 use rekind_plugin_api::message::Protocol;
 use tracing::instrument;
 
@@ -66,12 +67,14 @@ async fn make(
     check_own_ports(config, &prerequisites)?;
 
     let count = config.nodes.len() + usize::from(config.load_balancer_name().is_some());
-    let booted = boot(provision, config, &prerequisites, count, &Former::default()).await?;
+    let (booted, lender) =
+        boot(provision, config, &prerequisites, count, &Former::default()).await?;
     // Commands in one node start one after another, so the most urgent is asked for first.
-    let (started, (), ()) = tokio::try_join!(
+    let (started, (), (), ()) = tokio::try_join!(
         kubernetes::start(engine, config, &prerequisites, &booted),
         async { if checks { prerequisites.check_from_node(engine, config).await } else { Ok(()) } },
         registries::start(provision, config, &prerequisites),
+        lender.finish().map(Ok),
     )?;
     for forward in &config.settings.ports {
         let cluster = Cluster::named(engine, config.name()).await?;

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use futures_util::future::try_join_all;
 
 use super::archive::Listed;
-use super::inventory::Inventory;
+use super::inventory::{Inventory, Wanted};
+use super::sharing::Sharing;
 use super::store::Store;
 use super::transfer::{self, Source};
 use crate::cluster::Cluster;
@@ -35,7 +36,10 @@ pub(crate) async fn inherit_images(cluster: &Cluster, members: &[&str], node: &s
         if !names.is_empty() {
             let note = format!("Copying images from {}: {}", source.node.name(), names.join(", "));
             cluster.reporter().note(note);
-            copy(*source, &names, heir).await?;
+            let names = from_layer_store(inventory, names, heir).await;
+            if !names.is_empty() {
+                copy(*source, &names, heir).await?;
+            }
         }
     }
     Ok(())
@@ -49,6 +53,23 @@ fn lacking<'a>(own: &Inventory, other: &'a Inventory, is_alike: bool) -> Vec<&'a
         other.loaded().filter(|it| own.names.get(*it) != other.names.get(*it)).collect();
     names.retain(|name| is_alike || repository(name).is_some_and(|it| !preloaded.contains(&it)));
     names.sort_unstable();
+    names
+}
+
+/// Returns the names of those that the store cannot give.
+async fn from_layer_store<'a>(
+    other: &Inventory,
+    mut names: Vec<&'a str>,
+    heir: Store<'_>,
+) -> Vec<&'a str> {
+    let Some(sharing) = Sharing::among(&[heir]).await else { return names };
+    for (id, target) in other.names.iter().filter(|(name, _)| name.starts_with("sha256:")) {
+        let is_own = |name: &&str| other.names.get(*name) == Some(target);
+        let own = Vec::from_iter(names.iter().copied().filter(is_own).map(String::from));
+        if !own.is_empty() && sharing.copy(Wanted { id: id.clone(), names: own }, target).await {
+            names.retain(|name| !is_own(name));
+        }
+    }
     names
 }
 

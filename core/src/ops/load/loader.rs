@@ -11,13 +11,14 @@ use rekind_plugin_api::message::Image;
 use super::archive::{self, Listed};
 use super::inventory::{Inventory, Present, Wanted};
 use super::names;
+use super::sharing::{self, Sharing};
 use super::store::{self, Store};
 use super::transfer::{self, Sent, Source};
 use crate::cluster::Cluster;
 use crate::engine::Engine;
 use crate::engine::plugin::Providers;
 use crate::util::error::Context;
-use crate::{Error, ErrorKind, Reporter, Result, Step};
+use crate::{Error, ErrorKind, Reporter, Result, Step, layers};
 
 /// Puts images into a cluster's nodes, all nodes at once.
 ///
@@ -87,7 +88,8 @@ impl<'a> Loader<'a> {
     /// Loads every image of a Docker or OCI archive, plain or gzipped. `-` is standard input.
     pub async fn archive(&self, path: &Path) -> Result<()> {
         let label = if path == "-" { "standard input".into() } else { path.display().to_string() };
-        let (source, wanted) = open(path).context(format!("cannot open {label}"))?;
+        let failed = format!("cannot open {label}");
+        let (source, wanted) = open(path).context(&failed)?;
         let mut faults = Vec::new();
         let mut lacking = Vec::new();
         match &wanted {
@@ -102,7 +104,8 @@ impl<'a> Loader<'a> {
             }
         }
         if !lacking.is_empty() {
-            let send = transfer::send(source, named, &lacking, self.reporter());
+            let again = || Ok(open(path).context(&failed)?.0);
+            let send = self.send(wanted.as_deref(), source, again, named, &lacking);
             match self.stream(&label, &lacking, send).await {
                 Ok(images) => {
                     let names = images.iter().flat_map(|image| &image.names);
@@ -112,6 +115,11 @@ impl<'a> Loader<'a> {
             }
         }
         Error::gather(faults)
+    }
+
+    /// Removes what a load that was dropped has left.
+    pub async fn clear_up(&self) {
+        layers::remove_stray_writers(self.engine).await;
     }
 
     async fn find(&self, given: &str, providers: &Providers) -> Result<Found> {
@@ -208,15 +216,18 @@ impl<'a> Loader<'a> {
     /// Has the engine write the image, and sends it to `stores` under the wanted names.
     async fn save(&self, found: &Found, wanted: &Wanted, stores: &[Store<'_>]) -> Result<Sent> {
         let Found { given, engine, image } = found;
-        let (reader, writer) = transfer::wide_pipe()?;
-        // What the user typed may stand for more: a name with no tag saves every tag.
-        let name = image.names.first().unwrap_or(&image.id).as_str();
-        let save = engine
-            .provider()
-            .save_image(name.into(), Call { output: Some(writer), ..engine.call() });
-        let writing = async {
-            let saved = tokio::time::timeout(store::LIMIT, save).await.context("cannot save it")?;
-            saved.map(drop).context(format!("{} cannot save it", engine.name()))
+        let open = || {
+            let (reader, writer) = transfer::wide_pipe()?;
+            // What the user typed may stand for more: a name with no tag saves every tag.
+            let name = image.names.first().unwrap_or(&image.id).as_str();
+            let call = Call { output: Some(writer), ..engine.call() };
+            let writing = async move {
+                let save = engine.provider().save_image(name.into(), call);
+                let saved =
+                    tokio::time::timeout(store::LIMIT, save).await.context("cannot save it")?;
+                saved.map(drop).context(format!("{} cannot save it", engine.name()))
+            };
+            Ok(Source { reader: Box::new(reader.0), size: image.size_bytes, writing })
         };
         let rename = |mut listed: Vec<Listed>| {
             let position = listed.iter().position(|listed| listed.id == image.id);
@@ -224,8 +235,8 @@ impl<'a> Loader<'a> {
             (only.id, only.names) = (wanted.id.clone(), wanted.names.clone());
             vec![only]
         };
-        let source = Source { reader: Box::new(reader.0), size: image.size_bytes, writing };
-        let sent = transfer::send(source, rename, stores, self.reporter()).await?;
+        let only = std::slice::from_ref(wanted);
+        let sent = self.send(Some(only), open()?, open, rename, stores).await?;
         if let [loaded] = sent.images.as_slice()
             && names::is_full_id(given, &image.id)
             && !loaded.config_digests.contains(given)
@@ -238,6 +249,28 @@ impl<'a> Loader<'a> {
             );
         }
         Ok(sent)
+    }
+
+    /// By way of the layer store if that works, and otherwise to each node. A source of known size
+    /// can be opened `again`, which also tells of its own faults.
+    async fn send<F: Future<Output = Result<()>>>(
+        &self,
+        wanted: Option<&[Wanted]>,
+        mut source: Source<F>,
+        again: impl FnOnce() -> Result<Source<F>>,
+        choose: impl Fn(Vec<Listed>) -> Vec<Listed>,
+        stores: &[Store<'_>],
+    ) -> Result<Sent> {
+        if source.size.is_some_and(|bytes| bytes >= sharing::LEAST_BYTES)
+            && let Some(sharing) = Sharing::among(stores).await
+        {
+            match Box::pin(sharing.load(wanted, source, &choose)).await {
+                Ok(images) => return Ok(Sent { images, outcomes: Vec::new() }),
+                Err(error) => layers::do_without(self.engine, &error),
+            }
+            source = again()?;
+        }
+        transfer::send(source, choose, stores, self.reporter()).await
     }
 
     /// Reports a transfer as a step, which fails if any node does.

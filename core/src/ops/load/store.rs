@@ -7,6 +7,7 @@ use rekind_plugin_api::{Input, Output};
 use super::inventory::{Inventory, Wanted};
 use super::pull_records::PullRecords;
 use crate::engine::{Command, Engine};
+use crate::layers::{Loan, Use};
 use crate::model::NodeContainer;
 use crate::node::containerd::Socket;
 use crate::plan::containerd;
@@ -23,8 +24,8 @@ pub(super) struct Store<'a> {
 }
 
 /// What an import must know of a node's containerd.
-struct Runtime {
-    snapshotter: String,
+pub(super) struct Runtime {
+    pub snapshotter: String,
     is_version_1: bool,
 }
 
@@ -58,11 +59,15 @@ impl<'a> Store<'a> {
 
     /// Writes an archive of the images of these names.
     pub(super) async fn export(self, names: &[&str], archive: Output) -> Result<()> {
-        let words = ["ctr", "--namespace=k8s.io", "images", "export"].into_iter();
-        let words =
-            words.chain(self.runtime().await?.options()).chain(["-"]).chain(names.iter().copied());
-        let export = self.engine.command(self.node.name(), words).label("ctr images export");
-        export.output_to(archive).limit(LIMIT).run().await.map(drop)
+        let export = self.engine.command(self.node.name(), self.export_command(names).await?);
+        export.label("ctr images export").output_to(archive).limit(LIMIT).run().await.map(drop)
+    }
+
+    pub(super) async fn export_command(self, names: &[&str]) -> Result<Vec<String>> {
+        // Docker's table has no room for a name that is an ID.
+        let words = ["ctr", "--namespace=k8s.io", "images", "export", "--skip-manifest-json"];
+        let words = [&words[..], &self.runtime().await?.options(), &["-"], names].concat();
+        Ok(words.into_iter().map(Into::into).collect())
     }
 
     pub(super) async fn tag(self, known_as: &str, names: &[String]) -> Result<()> {
@@ -82,6 +87,21 @@ impl<'a> Store<'a> {
                 "see that the node's disk has room, and save the image again if it is damaged",
             )
         })?;
+        Ok(PullRecords::parse(&String::from_utf8_lossy(&records)))
+    }
+
+    /// The same for an archive that lacks the layers, which the layer store lends.
+    pub(super) async fn take(
+        self,
+        runtime: &Runtime,
+        loan: &Loan,
+        skeleton: &[u8],
+        staging: &str,
+    ) -> Result<PullRecords> {
+        let arguments = [vec![staging.into()], runtime.import_arguments()].concat();
+        let take =
+            loan.command(self.engine, self.node.name(), Use::Load, script("import", &arguments));
+        let records = take.label("taking layers").input(skeleton).run().await?;
         Ok(PullRecords::parse(&String::from_utf8_lossy(&records)))
     }
 
@@ -106,11 +126,10 @@ impl<'a> Store<'a> {
     }
 
     fn script(self, verb: &str, arguments: &[String]) -> Command<'a> {
-        let words = ["/bin/bash", "-c", SCRIPT, "rekind", verb].into_iter();
-        self.engine.command(self.node.name(), words.chain(arguments.iter().map(String::as_str)))
+        self.engine.command(self.node.name(), script(verb, arguments))
     }
 
-    async fn runtime(self) -> Result<Runtime> {
+    pub(super) async fn runtime(self) -> Result<Runtime> {
         let both =
             async |socket: Socket| tokio::try_join!(socket.snapshotter(), socket.is_version_1());
         if let Some((snapshotter, is_version_1)) = self.ask(both).await {
@@ -126,6 +145,12 @@ impl<'a> Store<'a> {
         let answer = question(Socket(root)).await;
         answer.inspect_err(|error| tracing::debug!("running a command after all: {error}")).ok()
     }
+}
+
+fn script<'w>(verb: &'w str, arguments: &'w [String]) -> impl Iterator<Item = &'w str> {
+    ["/bin/bash", "-c", SCRIPT, "rekind", verb]
+        .into_iter()
+        .chain(arguments.iter().map(String::as_str))
 }
 
 impl Runtime {

@@ -46,25 +46,36 @@ pub(super) async fn send(
     stores: &[Store<'_>],
     reporter: &Reporter,
 ) -> Result<Sent> {
-    let (queues, receivers): (Vec<_>, Vec<_>) =
-        stores.iter().map(|_| mpsc::channel(QUEUED_CHUNKS)).unzip();
     let staging = &staging();
-    let imports = stores.iter().zip(receivers).map(|(store, it)| import(*store, it, staging));
-    let broadcast = broadcast(source, choose, staging, queues, reporter.clone());
-    let (images, imported) = tokio::join!(broadcast, join_all(imports));
-    let images = images?;
+    let imports = stores.iter().map(|store| |archive| store.import(archive, staging));
+    let (images, imported) = fan_out(source, choose, staging, imports, reporter).await?;
     let admit = async |(store, records): (&Store<'_>, Result<PullRecords>)| {
-        let named = images.iter().flat_map(|image| {
-            image.config_digests.iter().map(|id| (id.as_str(), image.names.as_slice()))
-        });
-        store.admit(&records?, named).await
+        store.admit(&records?, images.iter().flat_map(Listed::kubelet_names)).await
     };
     let outcomes = join_all(stores.iter().zip(imported).map(admit)).await;
     Ok(Sent { images, outcomes })
 }
 
+/// Gives each of `imports` the archive, in which the images have names that start with `staging`.
+pub(super) async fn fan_out<T, F: Future<Output = Result<T>>>(
+    source: Source<impl Future<Output = Result<()>>>,
+    choose: impl FnOnce(Vec<Listed>) -> Vec<Listed>,
+    staging: &str,
+    imports: impl IntoIterator<Item = impl FnOnce(Input) -> F>,
+    reporter: &Reporter,
+) -> Result<(Vec<Listed>, Vec<Result<T>>)> {
+    let connect = |import| {
+        let (queue, chunks) = mpsc::channel(QUEUED_CHUNKS);
+        (queue, feed(import, chunks))
+    };
+    let (queues, feeds): (Vec<_>, Vec<_>) = imports.into_iter().map(connect).unzip();
+    let broadcast = broadcast(source, choose, staging, queues, reporter.clone());
+    let (images, imported) = tokio::join!(broadcast, join_all(feeds));
+    Ok((images?, imported))
+}
+
 /// How the names start that this transfer's images have until they are unpacked, and no other's.
-fn staging() -> String {
+pub(super) fn staging() -> String {
     let unique = digest::short(format!("{} {}", std::process::id(), jiff::Timestamp::now()));
     format!("{STAGING}{unique}-")
 }
@@ -86,17 +97,16 @@ async fn broadcast(
     }
     written?;
     let images = choose(contents.context("cannot read the archive")??.images()?);
-    let table = Bytes::from(archive::table_of_contents(&images, staging)?);
+    let table = Bytes::from(archive::table_of_contents(Vec::new(), &images, staging)?);
     // A node that has gone has its own error.
     join_all(queues.iter().map(|queue| queue.send(table.clone()))).await;
     Ok(images)
 }
 
-async fn import(
-    store: Store<'_>,
+async fn feed<T, F: Future<Output = Result<T>>>(
+    import: impl FnOnce(Input) -> F,
     mut chunks: mpsc::Receiver<Bytes>,
-    staging: &str,
-) -> Result<PullRecords> {
+) -> Result<T> {
     let (reader, writer) = wide_pipe()?;
     let mut writer = writer.into_async()?;
     let feed = async move {
@@ -117,7 +127,7 @@ async fn import(
         }
         Ok(())
     };
-    tokio::try_join!(store.import(reader, staging), feed).map(|(records, ())| records)
+    tokio::try_join!(import(reader), feed).map(|(imported, ())| imported)
 }
 
 /// A pipe that holds a whole chunk where that can be had, and so wakes its ends less often.

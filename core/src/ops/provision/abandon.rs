@@ -12,7 +12,7 @@ use crate::node::{NodeShell, health};
 use crate::ops::interrupted;
 use crate::util::symptoms;
 use crate::util::text::{last_lines, plain};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, layers};
 
 const EVIDENCE_LIMIT: Duration = Duration::from_secs(10);
 
@@ -27,6 +27,7 @@ impl Provision<'_> {
     /// Adds what the containers say to an error. The user who interrupts knows the cause.
     pub(crate) async fn explain(&self, mut error: Error, retain: bool) -> Error {
         let (names, message) = (self.made().await.unwrap_or_default(), error.to_string());
+        layers::remove_stray_writers(self.engine).await;
         // The longest name in the message, since `a-worker` is part of `a-worker2`.
         let blamed =
             names.iter().filter(|name| message.contains(*name)).max_by_key(|name| name.len());

@@ -8,11 +8,15 @@ use tokio::time::{Instant, timeout};
 use tracing::{Instrument, info_span};
 
 use super::Provision;
+use super::lender::{Images, Lender};
 use super::prerequisites::Prerequisites;
 use crate::doctor::{Machine, NO_DELEGATION, delegation_remedy};
 use crate::host::address_lock;
 use crate::model::{Config, NodeConfig, Survey, addresses};
 use crate::node::{BringUp, LONGEST_BRING_UP};
+use crate::plan::containers::SNAPSHOTTER_VARIABLE;
+use crate::plan::layers;
+use crate::util::env::variable;
 use crate::util::error::Context;
 use crate::{Error, ErrorKind, Reporter, Result, Step};
 
@@ -32,39 +36,46 @@ pub(crate) struct Former {
 }
 
 /// Makes the config's nodes, and its load balancer if `count` is one more than those.
+/// The caller has the layer store finish, beside whatever comes next.
 pub(crate) async fn boot(
     provision: &Provision<'_>,
     config: &Config,
     prerequisites: &Prerequisites,
     count: usize,
     former: &Former,
-) -> Result<Booted> {
+) -> Result<(Booted, Lender)> {
     let (engine, machine) = (provision.engine, &prerequisites.machine);
-    let deliver = async |spec: &ContainerSpec| {
+    let deliver = async |spec: &ContainerSpec, lender: &Lender| {
         let Some(node) = config.nodes.iter().find(|node| node.name == spec.name) else {
             return Ok(None);
         };
-        let survey = BringUp::new(engine, &node.name)
-            .deliver(node.role)
-            .instrument(info_span!("boot"))
-            .await;
-        let survey = survey.context(format!("{} did not boot", node.name))?;
+        let bring_up = BringUp::new(engine, &node.name);
+        let survey = lender.give(spec, Images::Preloaded, async |images| {
+            bring_up.deliver(node.role, images).instrument(info_span!("boot")).await
+        });
+        let survey = survey.await.context(format!("{} did not boot", node.name))?;
         check_limits(node, &survey, machine).map(|()| Some(survey))
     };
     let boot = async {
+        let snapshotter = variable(SNAPSHOTTER_VARIABLE);
+        let sharing =
+            config.nodes.iter().filter(|it| layers::suits(config, it, snapshotter.as_deref()));
+        let lender = Lender::open(engine, sharing).await;
         let lock = address_lock().await;
         let start = Instant::now();
         let places = prerequisites.allocate(engine, count, &former.addresses).await?;
         let load_balancer_addresses =
             places.get(config.nodes.len()).map(addresses::of).unwrap_or_default();
         let specs = provision.specs(config, prerequisites, places, |_| &former.ports)?;
-        let surveys = provision.launch(specs, lock, deliver).await?.into_iter().flatten().collect();
-        Ok(Booted { surveys, load_balancer_addresses, took: start.elapsed() })
+        let deliver = async |spec: &ContainerSpec| deliver(spec, &lender).await;
+        let surveys = provision.launch(specs, lock, &lender, deliver).await?;
+        let surveys = surveys.into_iter().flatten().collect();
+        Ok((Booted { surveys, load_balancer_addresses, took: start.elapsed() }, lender))
     };
-    let booted =
+    let (booted, lender) =
         engine.reporter().step(Step::PrepareNodes(config.nodes.len().max(1)), boot).await?;
     report(config, &booted.surveys, machine, engine.reporter());
-    Ok(booted)
+    Ok((booted, lender))
 }
 
 impl Booted {

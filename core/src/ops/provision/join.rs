@@ -47,7 +47,8 @@ pub(crate) async fn add_node(
     let needs = Needs { network: cluster.network().await?, subnet: None, registry: false, checks };
     let prerequisites = Prerequisites::ensure(provision.engine, &alone, needs).await?;
     let former = Former { addresses: observed.former_addresses(&node.name), ports: Vec::new() };
-    let booted = boot(provision, &alone, &prerequisites, 1, &former).await?;
+    let (booted, lender) = boot(provision, &alone, &prerequisites, 1, &former).await?;
+    lender.finish().await;
 
     // Before it joins, or the first pods would fail to pull, and back off.
     give_images(observed, node).await;

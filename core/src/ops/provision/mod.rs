@@ -5,6 +5,7 @@ pub(super) mod boot;
 pub(super) mod containerd;
 mod host_paths;
 pub(super) mod join;
+pub(super) mod lender;
 pub(super) mod prerequisites;
 pub(super) mod registries;
 pub(super) mod watch;
@@ -12,12 +13,14 @@ pub(super) mod watch;
 use std::fs::File;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use futures_util::future::try_join_all;
 use rekind_plugin_api::message::{Attachment, ContainerSpec, Port, capability};
 use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
 use tracing::{Instrument, info_span};
 
+use self::lender::Lender;
 use self::prerequisites::Prerequisites;
 use crate::engine::Engine;
 use crate::host::ports::HostPorts;
@@ -78,6 +81,7 @@ impl<'a> Provision<'a> {
         &self,
         mut specs: Vec<ContainerSpec>,
         address_lock: Option<File>,
+        lender: &Lender,
         fill: impl AsyncFn(&ContainerSpec) -> Result<T>,
     ) -> Result<Vec<T>> {
         host_paths::make_missing(
@@ -85,6 +89,7 @@ impl<'a> Provision<'a> {
             self.engine.info().await?.location,
             self.engine.reporter(),
         );
+        lender.mount(&mut specs);
         let at_once = if self.engine.can(capability::PARALLEL_START) { specs.len() } else { 1 };
         let slots = Semaphore::new(at_once);
         let locks = std::iter::repeat_n(Arc::new(address_lock), specs.len());
@@ -97,7 +102,7 @@ impl<'a> Provision<'a> {
             };
             launch.instrument(info_span!("launch", node = spec.name))
         });
-        try_join_all(launches).await
+        Ok(tokio::try_join!(try_join_all(launches), lender.prepare(&specs).map(Ok))?.0)
     }
 
     /// Makes and starts one container. `lock` is held until it exists.

@@ -11,26 +11,32 @@ use crate::engine::Engine;
 use crate::host::address_lock;
 use crate::host::snapshots::mount::SnapshotMount;
 use crate::host::snapshots::reserved_addresses;
-use crate::model::{NodeFile, addresses, labels};
+use crate::layers::{Loan, Use};
+use crate::model::{NodeConfig, NodeFile, addresses, labels};
 use crate::node::BringUp;
 use crate::ops::provision::Provision;
+use crate::ops::provision::lender::{Images, Lender};
 use crate::ops::provision::prerequisites::Prerequisites;
 use crate::ops::repair::endpoint;
 use crate::ops::snapshot::{contents, transfer};
 use crate::plan::relocation::{Move, Relocation, is_affected};
 use crate::{Error, ErrorKind, Result};
 
-/// Returns what is left to do if they are not where they were.
+/// Returns what is left to do if they are not where they were, and the layer store, which must finish.
 pub(super) async fn launch<'a>(
     provision: &Provision<'_>,
     restoration: &'a Restoration<'_>,
     prerequisites: &Prerequisites,
-) -> Result<Option<Relocation<'a>>> {
+) -> Result<(Option<Relocation<'a>>, Lender)> {
     let (engine, Restoration { snapshot, config, .. }) = (provision.engine, restoration);
+    let saved = &snapshot.manifest.containers;
+    let shares_layers = |node: &&NodeConfig| {
+        saved.get(&restoration.saved_name(&node.name)).is_some_and(|it| it.shares_layers)
+    };
+    let lender = Lender::open(engine, config.nodes.iter().filter(shares_layers)).await;
     let lock = address_lock().await;
     let (places, relocation) = places(engine, restoration, prerequisites).await?;
     // A clone's containers have other names, and so no former ports.
-    let saved = &snapshot.manifest.containers;
     let former_ports = |container: &str| saved.get(container).map_or(&[][..], |it| &it.ports);
     let mut specs = provision.specs(config, prerequisites, places, former_ports)?;
     let new_files = relocation.as_ref().map(|it| new_files(restoration, it)).transpose()?;
@@ -63,10 +69,23 @@ pub(super) async fn launch<'a>(
             let relocate = relocate::node(engine, relocation, node, &files[&node.name]);
             relocate.instrument(info_span!("addresses")).await?;
         }
-        BringUp::new(engine, &node.name).release().await
+        if shares_layers(&node) && !snapshot.manifest.loaded_images.is_empty() {
+            let relink = async |loan: Option<&Loan>| {
+                let loan = loan.ok_or_else(unfilled)?;
+                loan.command(engine, &node.name, Use::Restore, ["true"]).label("relink").run().await
+            };
+            lender.give(spec, Images::Saved(snapshot), relink).await?;
+        }
+        let bring_up = BringUp::new(engine, &node.name);
+        lender.give(spec, Images::Preloaded, async |images| bring_up.release(images).await).await
     };
-    provision.launch(specs, lock, fill).await?;
-    Ok(relocation)
+    provision.launch(specs, lock, &lender, fill).await?;
+    Ok((relocation, lender))
+}
+
+fn unfilled() -> Error {
+    Error::new("the snapshot's images cannot be put in the layer store")
+        .with_hint("check that the engine's disk has room; -v 1 shows the cause")
 }
 
 /// The former addresses if the cluster can have them all, and otherwise none of them.

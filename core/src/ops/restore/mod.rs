@@ -6,6 +6,7 @@ mod relocate;
 use std::net::Ipv4Addr;
 use std::pin::pin;
 
+use futures_util::FutureExt;
 use rekind_plugin_api::message::{Location, Protocol};
 
 use super::claim::{Claim, CreateOptions};
@@ -127,7 +128,8 @@ async fn restore(
     check_same_images(manifest, &prerequisites.images)?;
     check_own_ports(config, &prerequisites)?;
     let launch = containers::launch(provision, restoration, &prerequisites);
-    let relocation = reporter.step(Step::PrepareNodes(config.nodes.len()), launch).await?;
+    let (relocation, lender) =
+        reporter.step(Step::PrepareNodes(config.nodes.len()), launch).await?;
 
     let cluster = Cluster::named(engine, config.name()).await?;
     let helpers = async {
@@ -140,7 +142,9 @@ async fn restore(
         publish_ports(&cluster, restoration).await;
         access::kubeconfig(&cluster, false).await
     };
-    tokio::try_join!(helpers, boot(&cluster, relocation.as_ref()))
+    let booted = boot(&cluster, relocation.as_ref());
+    let (entry, readiness, ()) = tokio::try_join!(helpers, booted, lender.finish().map(Ok))?;
+    Ok((entry, readiness))
 }
 
 async fn boot(cluster: &Cluster, relocation: Option<&Relocation<'_>>) -> Result<Readiness> {

@@ -7,6 +7,7 @@ use std::path::Path;
 use rekind_plugin_api::message::{ContainerSpec, Volume};
 
 use crate::host::Snapshot;
+use crate::host::download::background::decompressed;
 use crate::model::paths::{clean, covers};
 use crate::model::{Config, Files, NodeConfig};
 use crate::plan::Forecast;
@@ -15,6 +16,8 @@ use crate::{Reporter, Result};
 
 /// The first file of a node's archive: the type and path of each file that the node had.
 const LISTING: &str = "kind/rekind/paths";
+
+type Archive = tar::Archive<Box<dyn Read>>;
 
 /// The directories that are saved whole: state that is mounted from the host, or held in memory.
 pub(super) fn whole_directories(config: &Config, node: &NodeConfig) -> Vec<String> {
@@ -67,21 +70,21 @@ pub(super) fn listing(snapshot: &Snapshot, node: &str) -> Result<Option<Vec<u8>>
 
 /// Those of a node's files whose paths are `wanted`.
 pub(crate) fn files(snapshot: &Snapshot, node: &str, wanted: fn(&str) -> bool) -> Result<Files> {
-    read(snapshot, node, |archive| Files::among(archive.entries_with_seek()?, wanted))
+    read(snapshot, node, |archive| Files::among(archive.entries()?, wanted))
 }
 
 fn read<T>(
     snapshot: &Snapshot,
     node: &str,
-    look: impl FnOnce(&mut tar::Archive<File>) -> io::Result<T>,
+    look: impl FnOnce(&mut Archive) -> io::Result<T>,
 ) -> Result<T> {
     let file = File::open(snapshot.archive(node));
-    let found = file.and_then(|file| look(&mut tar::Archive::new(file)));
-    found.map_err(|error| snapshot.damaged(format!("{node}.tar: {error}")))
+    let found = file.and_then(|file| look(&mut tar::Archive::new(decompressed(file)?)));
+    found.map_err(|error| snapshot.unreadable(node, &error))
 }
 
-fn has(archive: &mut tar::Archive<File>, directory: &str) -> io::Result<bool> {
-    for entry in archive.entries_with_seek()? {
+fn has(archive: &mut Archive, directory: &str) -> io::Result<bool> {
+    for entry in archive.entries()? {
         if covers(directory, &String::from_utf8_lossy(&entry?.path_bytes())) {
             return Ok(true);
         }

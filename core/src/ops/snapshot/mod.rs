@@ -12,13 +12,14 @@ use jiff::Timestamp;
 use tokio::sync::Barrier;
 
 use self::contents::whole_directories;
+use super::load::SharedImages;
 use super::repair::Repairs;
 use crate::cluster::compare::{Repair, Stage, compare};
 use crate::cluster::observe::{Depth, Observed, observe};
 use crate::cluster::{Cluster, summary};
 use crate::host::snapshots::{self, Draft};
 use crate::model::paths::DATA_LOST;
-use crate::model::stored::{Manifest, Record, SavedContainer};
+use crate::model::stored::{LOADED_IMAGES, Manifest, Record, SavedContainer, SnapshotFormat};
 use crate::model::{Config, HelperContainer, NodeRole, Role, addresses, labels};
 use crate::plan::{Forecast, load_balancer, registry};
 use crate::{Error, ErrorKind, Result, Step};
@@ -30,23 +31,43 @@ pub async fn create_snapshot(cluster: &Cluster, name: &str, replace: bool) -> Re
     let _lock = Repairs::lock(cluster).await?;
     let draft = Draft::begin(snapshots::root()?, name, replace)?;
     let observed = observe(cluster, Depth::Containers).await?;
-    let (mut manifest, sources) = describe(&observed.cluster, members(&observed)?).await?;
+    let (config, engine) = (members(&observed)?, cluster.engine());
+    let path = |name: &str| draft.path().join(SnapshotFormat::default().file_name(name));
 
-    let stopped = Barrier::new(sources.len());
     let save = async {
+        let images = save_images(&observed.cluster, path(LOADED_IMAGES)).await;
+        let apart = images.as_ref().map_or(&[][..], |(images, _)| &images.parts);
+        let (mut manifest, sources) = describe(&observed.cluster, config, apart).await?;
+        let stopped = Barrier::new(sources.len());
         let saved = sources.into_iter().map(async |(name, place, command)| {
             let (bytes, crc32) =
-                transfer::save(cluster.engine(), &name, command, &stopped, draft.path()).await?;
+                transfer::save(engine, &name, command, &stopped, path(&name)).await?;
             Ok((name, SavedContainer { bytes, crc32, ..place }))
         });
-        join_all(saved).await.into_iter().collect()
+        manifest.containers = join_all(saved).await.into_iter().collect::<Result<_>>()?;
+        if let Some((images, archive)) = images {
+            manifest.loaded_images = images.targets;
+            manifest.containers.insert(LOADED_IMAGES.into(), archive);
+        }
+        Ok(manifest)
     };
-    manifest.containers = cluster
-        .engine()
-        .reporter()
-        .step(Step::Other("Saving the nodes' files".into()), save)
-        .await?;
+    let manifest =
+        engine.reporter().step(Step::Other("Saving the nodes' files".into()), save).await?;
     draft.finish(manifest.to_json().as_bytes()).await
+}
+
+/// They never change, so no node need pause. If this fails, each node's archive has them.
+async fn save_images(cluster: &Cluster, path: PathBuf) -> Option<(SharedImages, SavedContainer)> {
+    let images = SharedImages::of(cluster).await?;
+    let (command, alone) = (transfer::saving_other(&images.export), Barrier::new(1));
+    match transfer::save(cluster.engine(), &images.node, command, &alone, path.clone()).await {
+        Ok((bytes, crc32)) => Some((images, SavedContainer { bytes, crc32, ..Default::default() })),
+        Err(error) => {
+            tracing::debug!("the images are not saved apart: {error}");
+            let _ = std::fs::remove_file(path);
+            None
+        }
+    }
 }
 
 /// The config of the nodes that there are, if all of them are whole.
@@ -75,6 +96,7 @@ fn members(observed: &Observed) -> Result<Config> {
 async fn describe(
     cluster: &Cluster,
     config: Config,
+    saved_apart: &[String],
 ) -> Result<(Manifest, Vec<(String, SavedContainer, Vec<String>)>)> {
     let engine = cluster.engine();
     let (network, helpers, summary) =
@@ -90,7 +112,9 @@ async fn describe(
                 )
                 .with_hint("save that with `etcdctl snapshot save`"));
             }
-            (_, Some(recorded)) => transfer::saving_node(whole_directories(&config, recorded)),
+            (_, Some(recorded)) => {
+                transfer::saving_node(whole_directories(&config, recorded), saved_apart)
+            }
             (_, None) => {
                 return Err(Error::new(format!("{} was not made by rekind", node.name()))
                     .with_hint(format!("run `rekind delete node {}`", node.name())));
@@ -106,8 +130,9 @@ async fn describe(
             )));
         }
         let ports = engine.inspect(node.name()).await?.ports;
-        let place =
-            SavedContainer { addresses: node.addresses(), ports, ..SavedContainer::default() };
+        let (addresses, shares_layers) =
+            (node.addresses(), node.label(labels::LAYER_STORE).is_some());
+        let place = SavedContainer { addresses, ports, shares_layers, ..SavedContainer::default() };
         sources.push((node.name().to_owned(), place, command));
     }
     if config.settings.registry_port.is_some() {
@@ -126,6 +151,7 @@ async fn describe(
     let places =
         helpers.iter().filter_map(|it| Some((it.port_forward()?.0.to_string(), it.addresses())));
     let manifest = Manifest {
+        format: SnapshotFormat::default(),
         cluster: cluster.name().into(),
         provider: engine.name().into(),
         version: summary.version.unwrap_or_default(),
@@ -137,6 +163,7 @@ async fn describe(
         network,
         images,
         containers: BTreeMap::new(),
+        loaded_images: Vec::new(),
         forward_addresses: places.collect(),
         forwards: forwards.map(|(forward, node)| (forward.to_string(), node.into())).collect(),
     };

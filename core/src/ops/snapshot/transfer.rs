@@ -1,10 +1,12 @@
 //! Archives between containers and a snapshot's files. They are never unpacked on this machine.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::path::Path;
+use std::io::{self, BufReader, Read, Write};
+use std::path::PathBuf;
 use std::time::Duration;
 
+use flate2::Compression;
+use flate2::bufread::GzEncoder;
 use futures_util::future::try_join_all;
 use rekind_plugin_api::message::ContainerSpec;
 use rekind_plugin_api::pipe;
@@ -14,8 +16,10 @@ use tokio::task::spawn_blocking;
 use super::contents::{exclusions, listing};
 use crate::engine::Engine;
 use crate::host::Snapshot;
+use crate::host::download::background::decompressed;
 use crate::host::snapshots::mount::MOUNT_POINT;
-use crate::host::snapshots::{ROOM, archive_path, copy_archive, private_file};
+use crate::host::snapshots::{ROOM, copy_archive, private_file};
+use crate::model::stored::SnapshotFormat;
 use crate::node::restoring;
 use crate::util::error::Context;
 use crate::util::text::last_lines;
@@ -38,14 +42,15 @@ fn node_command(verb: &str) -> impl Iterator<Item = String> {
     ["/bin/bash", "-c", SCRIPT, "rekind", verb].map(String::from).into_iter()
 }
 
-pub(super) fn saving_node(whole_directories: Vec<String>) -> Vec<String> {
-    node_command("save").chain(whole_directories).collect()
+/// Of the layer store's entries, those that are `saved_apart` stay links.
+pub(super) fn saving_node(whole_directories: Vec<String>, saved_apart: &[String]) -> Vec<String> {
+    node_command("save").chain([saved_apart.join("\n")]).chain(whole_directories).collect()
 }
 
 /// For a container that need not be stopped, but is read only once the nodes are.
-pub(super) fn saving_other(command: &[&str]) -> Vec<String> {
+pub(super) fn saving_other(command: &[impl ToString]) -> Vec<String> {
     let gate = ["/bin/sh", "-c", r#"echo && read -r _ && exec "$@""#, "rekind"];
-    gate.iter().chain(command).map(ToString::to_string).collect()
+    gate.into_iter().map(String::from).chain(command.iter().map(ToString::to_string)).collect()
 }
 
 /// `command` prints a line end when its container has stopped, and an archive when it gets one.
@@ -55,17 +60,19 @@ pub(super) async fn save(
     container: &str,
     command: Vec<String>,
     stopped: &Barrier,
-    directory: &Path,
+    path: PathBuf,
 ) -> Result<(u64, u32)> {
-    let (path, (mut reader, writer), (gate, mut opener)) =
-        (archive_path(directory, container), pipe()?, pipe()?);
+    let ((mut reader, writer), (gate, mut opener)) = (pipe()?, pipe()?);
     let write = async {
         let reader = spawn_blocking(move || reader.0.read(&mut [0]).map(|_| reader)).await;
         stopped.wait().await;
         // If the command has ended, its status says why.
         let _ = opener.0.write_all(b"\n");
         drop(opener);
-        copy(reader??.0, private_file(&path)?).await
+        // The nodes are paused meanwhile.
+        let gzipped =
+            GzEncoder::new(BufReader::with_capacity(1 << 20, reader??.0), Compression::fast());
+        copy(gzipped, private_file(&path)?).await
     };
     let save = engine.command(container, command).label("saving files").limit(LIMIT);
     let (written, saved) = tokio::join!(write, save.input_from(gate).output_to(writer).run());
@@ -73,7 +80,7 @@ pub(super) async fn save(
     let written = written.map_err(|error| error.with_hint(ROOM))?;
     saved?;
     // nerdctl drops the end of a command's output if its reader lags, and reports success.
-    match spawn_blocking(move || is_whole(File::open(path)?)).await {
+    match spawn_blocking(move || is_whole(decompressed(File::open(path)?)?)).await {
         Ok(Ok(true)) => Ok(written),
         _ => Err(Error::new(format!("the engine has cut the files of {container} short"))
             .with_hint("try again when the machine is less busy")),
@@ -81,13 +88,11 @@ pub(super) async fn save(
 }
 
 /// Whether an archive has the two empty blocks that follow its last file.
-fn is_whole(mut archive: impl Read + Seek) -> io::Result<bool> {
-    let mut end = 0;
-    for entry in tar::Archive::new(&mut archive).entries_with_seek()? {
-        let entry = entry?;
-        end = entry.raw_file_position().saturating_add(entry.size());
-    }
-    Ok(end.saturating_add(1024) <= archive.seek(SeekFrom::End(0))?)
+fn is_whole(archive: impl Read) -> io::Result<bool> {
+    let mut archive = tar::Archive::new(archive);
+    archive.entries()?.try_for_each(|entry| entry.map(drop))?;
+    // The first of them has ended the entries.
+    Ok(io::copy(&mut archive.into_inner(), &mut io::sink())? >= 512)
 }
 
 pub(crate) async fn verify(snapshot: &Snapshot) -> Result<()> {
@@ -95,8 +100,8 @@ pub(crate) async fn verify(snapshot: &Snapshot) -> Result<()> {
         let read = async { copy(File::open(snapshot.archive(container))?, io::sink()).await };
         match read.await {
             Ok(found) if found == (saved.bytes, saved.crc32) => Ok(()),
-            Ok(_) => Err(snapshot.damaged(format!("{container}.tar does not match its checksum"))),
-            Err(error) => Err(snapshot.damaged(format!("{container}.tar: {error}"))),
+            Ok(_) => Err(snapshot.mismatch(container)),
+            Err(error) => Err(snapshot.unreadable(container, &error)),
         }
     });
     try_join_all(checks).await.map(drop)
@@ -114,16 +119,19 @@ pub(crate) async fn restore_node(
         let prune = engine.command(node, node_command("prune")).label("deleting files");
         prune.input(listing).run().await?;
     }
-    let linked = format!("{MOUNT_POINT}/{saved}.tar");
+    let linked = format!("{MOUNT_POINT}/{}", snapshot.file_name(saved));
+    let gzip = (snapshot.manifest.format == SnapshotFormat::Gzipped).then(|| "--gzip".to_owned());
     let unpack = |script| {
-        ["/bin/sh".into(), "-c".into(), script, linked.clone()].into_iter().chain(exclusions(spec))
+        let words = ["/bin/sh".into(), "-c".into(), script, linked.clone()].into_iter();
+        words.chain(gzip.clone()).chain(exclusions(spec))
     };
     let direct = format!(r#"[ -r "$0" ] || exit {NOT_LINKED}; exec <"$0"; {}"#, restoring());
     let direct = engine.command(node, unpack(direct)).label("restoring files").limit(LIMIT);
     match direct.finish().await? {
         done if done.code == 0 => Ok(()),
         done if done.code == NOT_LINKED => {
-            stream(snapshot, saved, engine, node, unpack(restoring())).await
+            let file = File::open(snapshot.archive(saved))?;
+            stream(|| Ok(file), engine, node, unpack(restoring())).await
         }
         done => Err(Error::new(format!("cannot restore the files of {node}"))
             .with_evidence("Command Output", last_lines(&done.errors, 10))
@@ -138,20 +146,20 @@ pub(crate) async fn restore_other(
     engine: &Engine,
     container: &str,
 ) -> Result<()> {
-    stream(snapshot, saved, engine, container, ["tar", "-C", "/", "-x"]).await
+    // Its image may have no gzip.
+    let file = File::open(snapshot.archive(saved))?;
+    stream(|| decompressed(file), engine, container, ["tar", "-C", "/", "-x"]).await
 }
 
-async fn stream(
-    snapshot: &Snapshot,
-    saved: &str,
+async fn stream<R: Read>(
+    archive: impl FnOnce() -> io::Result<R> + Send + 'static,
     engine: &Engine,
     container: &str,
     command: impl IntoIterator<Item: Into<String>>,
 ) -> Result<()> {
     let (reader, writer) = pipe()?;
-    let mut file = File::open(snapshot.archive(saved))?;
     // tar may end before the padding does. Its status says whether all is there.
-    spawn_blocking(move || io::copy(&mut file, &mut { writer.0 }));
+    spawn_blocking(move || io::copy(&mut archive()?, &mut { writer.0 }));
     let unpack = engine.command(container, command).input_from(reader);
     let unpacked = unpack.label("restoring files").limit(LIMIT).run().await;
     unpacked.map(drop).map_err(|error| error.with_hint(ENGINES_ROOM))
@@ -166,7 +174,7 @@ mod tests {
     fn an_archive_that_is_cut_anywhere_is_not_whole() {
         let files = ["/a", "/b"].map(|path| NodeFile::plain(path, [0; 2048]));
         let bytes = crate::model::files::archive(&files).unwrap();
-        let is_whole = |length| is_whole(io::Cursor::new(&bytes[..length])).unwrap_or(false);
+        let is_whole = |length| is_whole(&bytes[..length]).unwrap_or(false);
         assert!(is_whole(bytes.len()));
         assert!(!(0..2 * 2560 + 1024).any(is_whole));
     }

@@ -1,6 +1,7 @@
 //! The operations on the fake engine.
 
 mod every_call;
+mod layer_store;
 mod messages;
 mod repairs;
 
@@ -33,6 +34,7 @@ enum Command {
     RunCluster,
     /// What comes before any command.
     DeleteOrphans,
+    DeleteCaches,
     Restore,
     Delete,
     Start,
@@ -89,6 +91,7 @@ impl Command {
                 return made.await.and(ops::delete_ephemeral(&providers, &mark).await);
             }
             Self::DeleteOrphans => return ops::delete_orphans(&providers).map(Ok).await,
+            Self::DeleteCaches => return ops::delete_caches(&providers, &[]).await.map(drop),
             Self::Restore => {
                 let snapshot = Snapshot::open("s")?;
                 return ops::restore_cluster(

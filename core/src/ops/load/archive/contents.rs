@@ -42,11 +42,11 @@ pub(in crate::ops::load) struct Listed {
     pub config_digests: Vec<String>,
     /// Normalised.
     pub names: Vec<String>,
-    form: Form,
+    pub(super) form: Form,
 }
 
 #[derive(Debug, Clone)]
-enum Form {
+pub(super) enum Form {
     Docker(DockerEntry),
     /// The manifests of the platforms that are complete.
     Oci(Vec<Descriptor>),
@@ -54,7 +54,7 @@ enum Form {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct DockerEntry {
+pub(super) struct DockerEntry {
     config: String,
     repo_tags: Option<Vec<String>>,
     layers: Option<Vec<String>>,
@@ -62,7 +62,7 @@ struct DockerEntry {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Descriptor {
+pub(super) struct Descriptor {
     #[serde(default)]
     media_type: String,
     digest: String,
@@ -194,6 +194,22 @@ impl Contents {
     }
 }
 
+impl Listed {
+    /// Each ID that a kubelet may know it by, with its names.
+    pub(in crate::ops::load) fn kubelet_names(&self) -> impl Iterator<Item = (&str, &[String])> {
+        self.config_digests.iter().map(|id| (id.as_str(), self.names.as_slice()))
+    }
+
+    /// A nameless image that is this manifest or index.
+    pub(super) fn of_target(media_type: &str, digest: &str, size: u64) -> Self {
+        let (media_type, annotations) = (media_type.into(), HashMap::new());
+        let target =
+            Descriptor { media_type, digest: digest.into(), size, platform: None, annotations };
+        let form = Form::Oci(vec![target]);
+        Self { id: digest.into(), config_digests: Vec::new(), names: Vec::new(), form }
+    }
+}
+
 impl Descriptor {
     /// BuildKit lists an attestation as an image for the platform `unknown/unknown`.
     fn is_image(&self) -> bool {
@@ -209,11 +225,14 @@ impl Descriptor {
     }
 }
 
-/// The end of an archive whose blobs have been relayed: a table that lists `images` under names that
-/// start with `staging`. After the end comes a line for each, with that name and then its own.
-pub(in crate::ops::load) fn table_of_contents(images: &[Listed], staging: &str) -> Result<Vec<u8>> {
-    let (mut docker, mut oci, mut files) = (Vec::new(), Vec::new(), Vec::new());
-    let mut lines = Vec::new();
+/// The end of an archive: the last `files`, and a table that lists `images` under names that start
+/// with `staging`. After the end comes a line for each, with that name and then its own.
+pub(in crate::ops::load) fn table_of_contents(
+    mut files: Vec<(String, Vec<u8>)>,
+    images: &[Listed],
+    staging: &str,
+) -> Result<Vec<u8>> {
+    let (mut docker, mut oci, mut lines) = (Vec::new(), Vec::new(), Vec::new());
     for (position, Listed { id, names, form, .. }) in images.iter().enumerate() {
         let staged = format!("{staging}{position}");
         // The ID is a name too, for the next load to find.

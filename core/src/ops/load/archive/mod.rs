@@ -7,6 +7,7 @@
 mod contents;
 #[cfg(test)]
 pub(crate) mod samples;
+mod skeleton;
 #[cfg(test)]
 mod tests;
 
@@ -17,6 +18,7 @@ use flate2::bufread::MultiGzDecoder;
 use tar::{Archive, Builder, Entry, EntryType, Header};
 
 pub(super) use contents::{Contents, Listed, table_of_contents};
+pub(super) use skeleton::{Skeleton, archive_of};
 
 use crate::{Error, ErrorKind, Result};
 

@@ -16,7 +16,7 @@ const NAMES: &str = "(names)";
 fn received(archive: &[u8]) -> Result<BTreeMap<String, Vec<u8>>> {
     let mut stream = Vec::new();
     let images = relay(archive, &mut stream)?.images()?;
-    stream.extend(table_of_contents(&images, STAGING)?);
+    stream.extend(table_of_contents(Vec::new(), &images, STAGING)?);
     let mut files = BTreeMap::new();
     for entry in Archive::new(stream.as_slice()).entries()? {
         let (mut entry, mut data) = (entry?, Vec::new());

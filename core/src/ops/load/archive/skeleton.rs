@@ -1,0 +1,113 @@
+//! An image without its layers. A node that has those from the layer store needs no more.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::contents::{Listed, blob_path, digest, table_of_contents};
+use crate::Result;
+use crate::util::json::Json;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(in crate::ops::load) struct Skeleton {
+    media_type: String,
+    /// The digest of its manifest or index.
+    pub target: String,
+    /// That, and the manifests and configs below it, by their digests.
+    documents: BTreeMap<String, String>,
+}
+
+impl Skeleton {
+    /// `None` if `document` lacks one of its parts.
+    pub(in crate::ops::load) fn new(
+        media_type: &str,
+        target: &str,
+        document: impl Fn(&str) -> Option<String>,
+    ) -> Option<Self> {
+        let (mut documents, mut pending) = (BTreeMap::new(), vec![target.to_owned()]);
+        while let Some(digest) = pending.pop() {
+            let text = document(&digest)?;
+            let json: Value = serde_json::from_str(&text).ok()?;
+            if documents.insert(digest, text).is_none() {
+                let parts = json["manifests"].items().iter().chain([&json["config"]]);
+                pending.extend(parts.filter_map(|part| Some(part["digest"].as_str()?.into())));
+            }
+        }
+        Some(Self { media_type: media_type.into(), target: target.into(), documents })
+    }
+
+    /// What the store calls its layers, each after its parent, and their blobs.
+    pub(in crate::ops::load) fn parts(&self) -> Vec<String> {
+        let named = |kind, digest: &str| format!("{kind}-{}", digest.trim_start_matches("sha256:"));
+        let mut parts = Vec::new();
+        for (_, document) in self.parsed() {
+            // The OCI image specification defines this chain ID.
+            let mut chain = None;
+            for diff in document["rootfs"]["diff_ids"].items().iter().map(Json::text) {
+                let own =
+                    chain.map_or(diff.into(), |below| digest(format!("{below} {diff}").as_bytes()));
+                parts.push(named("layer", &own));
+                chain = Some(own);
+            }
+            let blobs = document["layers"].items().iter();
+            parts.extend(blobs.map(|blob| named("blob", blob["digest"].text())));
+        }
+        parts
+    }
+
+    /// The image as a table of contents would list it.
+    pub(in crate::ops::load) fn listed(&self, id: &str, names: &[String]) -> Listed {
+        let configs = self.parsed().filter(|(_, document)| document.get("rootfs").is_some());
+        let size = self.documents.get(&self.target).map_or(0, String::len);
+        Listed {
+            id: id.into(),
+            config_digests: configs.map(|(digest, _)| digest.into()).collect(),
+            names: names.into(),
+            ..Listed::of_target(&self.media_type, &self.target, size as u64)
+        }
+    }
+
+    fn parsed(&self) -> impl Iterator<Item = (&str, Value)> {
+        let documents = self.documents.iter();
+        documents.filter_map(|(digest, text)| Some((&**digest, serde_json::from_str(text).ok()?)))
+    }
+}
+
+/// An archive of `skeletons`, which ends as [`table_of_contents`] says.
+pub(in crate::ops::load) fn archive_of<'a>(
+    skeletons: impl IntoIterator<Item = &'a Skeleton>,
+    images: &[Listed],
+    staging: &str,
+) -> Result<Vec<u8>> {
+    let documents = BTreeMap::from_iter(skeletons.into_iter().flat_map(|it| &it.documents));
+    let files =
+        documents.into_iter().map(|(digest, text)| (blob_path(digest), text.clone().into()));
+    table_of_contents(files.collect(), images, staging)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn its_parts_are_the_chain_ids_and_the_blobs_of_every_platform() {
+        let documents = json!({
+            "sha256:i": { "manifests": [{ "digest": "sha256:m" }, { "digest": "sha256:i" }] },
+            "sha256:m": { "config": { "digest": "sha256:c" }, "layers": [{ "digest": "sha256:x" }] },
+            "sha256:c": { "config": {}, "rootfs": { "diff_ids": ["sha256:a", "sha256:b"] } },
+            "sha256:other": { "layers": [{ "digest": "sha256:y" }] },
+        });
+        let find = |digest: &str| documents.get(digest).map(Value::to_string);
+        let skeleton = Skeleton::new("index", "sha256:i", find).unwrap();
+        // From `printf 'sha256:a sha256:b' | sha256sum`.
+        let second = "layer-970a948bffa8de94d6e22d747ba8c95030e6e546909f98f54e99a13005e173a8";
+        assert_eq!(skeleton.parts(), ["layer-a", second, "blob-x"]);
+        assert_eq!(skeleton.listed("id", &[]).config_digests, ["sha256:c"]);
+
+        let without_config = |digest: &str| find(digest).filter(|_| digest != "sha256:c");
+        assert!(Skeleton::new("index", "sha256:i", without_config).is_none());
+    }
+}
