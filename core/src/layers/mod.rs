@@ -19,7 +19,7 @@ use self::ledger::{Ledger, StoredImage, part_of};
 pub(crate) use self::loan::{Loan, Use};
 pub(crate) use self::prune::{prune, remove_stray_writers, trim, usage};
 use self::records::Records;
-pub(crate) use self::writer::Writer;
+pub(crate) use self::writer::{Blobs, Writer};
 use crate::engine::Engine;
 use crate::host::lock::Access;
 use crate::model::{NodeContainer, labels};

@@ -1,5 +1,6 @@
 //! The short-lived container that changes a store. It runs a node image's own containerd.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::time::Duration;
 
@@ -9,12 +10,13 @@ use serde_json::Value;
 use super::loan::script;
 use super::{LayerStore, Loan, PATIENCE, Unpacked};
 use crate::engine::Command;
-use crate::model::Files;
-use crate::model::files::unpack;
 use crate::plan::layers::{WRITER_LIFE, writer_name, writer_spec};
 use crate::util::digest;
 use crate::util::random::random_word;
 use crate::{ErrorKind, Result};
+
+/// The digest and size of an archive's files, by their paths.
+pub(crate) type Blobs = HashMap<String, (String, u64)>;
 
 /// The right to write. If it is dropped before [`finish`](Self::finish), the container is a stray.
 pub(crate) struct Writer {
@@ -58,9 +60,22 @@ impl Writer {
         self.command(store, "sweep", &[]).input(store.ledger()?.listing()).run().await.map(drop)
     }
 
-    /// Takes an archive. Returns `/images`, which is ctr's list, and the JSON blobs by their digests.
-    pub(crate) async fn receive(&self, store: &LayerStore, archive: Input) -> Result<Files> {
-        unpack(&self.command(store, "receive", &[]).input_from(archive).run().await?)
+    /// Takes an archive, and says what its files are.
+    pub(crate) async fn receive(&self, store: &LayerStore, archive: Input) -> Result<Blobs> {
+        let printed = match store.engine.root(&self.name).await? {
+            #[cfg(unix)]
+            Some(root) => {
+                let receive = self.command(store, "receive", &["/run/archive".into()]).run();
+                tokio::try_join!(receive, pour(archive, root.join("run/archive")))?.0
+            }
+            _ => self.command(store, "receive", &[]).input_from(archive).run().await?,
+        };
+        let blob = |line: &str| {
+            let (digest, rest) = line.split_once(' ')?;
+            let (size, path) = rest.split_once(' ')?;
+            Some((path.into(), (format!("sha256:{digest}"), size.parse().ok()?)))
+        };
+        Ok(String::from_utf8_lossy(&printed).split('\0').filter_map(blob).collect())
     }
 
     /// Unpacks what was received. `skeletons` is an archive of the images without their layers.
@@ -112,4 +127,26 @@ impl Writer {
         let command = store.engine.command(&self.name, script(verb).chain(arguments.to_vec()));
         command.label(verb).limit(Duration::from_secs(WRITER_LIFE))
     }
+}
+
+/// Writes to a named pipe once that has a reader. An exec would cost as much as all the rest.
+#[cfg(unix)]
+async fn pour(archive: Input, path: std::path::PathBuf) -> Result<()> {
+    use nix::errno::Errno::{ENOENT, ENXIO};
+    let mut pipe = loop {
+        match tokio::net::unix::pipe::OpenOptions::new().open_sender(&path) {
+            Err(error)
+                if [ENOENT, ENXIO].iter().any(|it| error.raw_os_error() == Some(*it as i32)) =>
+            {
+                tokio::time::sleep(Duration::from_millis(5)).await;
+            }
+            opened => break opened?,
+        }
+    };
+    #[cfg(target_os = "linux")]
+    let _ = nix::fcntl::fcntl(&pipe, nix::fcntl::F_SETPIPE_SZ(1 << 20));
+    let mut archive = tokio::io::BufReader::with_capacity(1 << 19, archive.into_async()?);
+    // If the reader has gone, its status says why.
+    let _ = tokio::io::copy_buf(&mut archive, &mut pipe).await;
+    Ok(())
 }

@@ -9,7 +9,7 @@ use rekind_plugin_api::{Input, Output};
 use tokio::io::AsyncWriteExt;
 use tokio::sync::mpsc;
 
-use super::archive::{self, Listed};
+use super::archive::{self, Contents, Listed};
 use super::names::STAGING;
 use super::pull_records::PullRecords;
 use super::store::Store;
@@ -48,7 +48,7 @@ pub(super) async fn send(
 ) -> Result<Sent> {
     let staging = &staging();
     let imports = stores.iter().map(|store| |archive| store.import(archive, staging));
-    let (images, imported) = fan_out(source, choose, staging, imports, reporter).await?;
+    let (_, images, imported) = fan_out(source, choose, staging, imports, reporter).await?;
     let admit = async |(store, records): (&Store<'_>, Result<PullRecords>)| {
         store.admit(&records?, images.iter().flat_map(Listed::kubelet_names)).await
     };
@@ -63,15 +63,15 @@ pub(super) async fn fan_out<T, F: Future<Output = Result<T>>>(
     staging: &str,
     imports: impl IntoIterator<Item = impl FnOnce(Input) -> F>,
     reporter: &Reporter,
-) -> Result<(Vec<Listed>, Vec<Result<T>>)> {
+) -> Result<(Contents, Vec<Listed>, Vec<Result<T>>)> {
     let connect = |import| {
         let (queue, chunks) = mpsc::channel(QUEUED_CHUNKS);
         (queue, feed(import, chunks))
     };
     let (queues, feeds): (Vec<_>, Vec<_>) = imports.into_iter().map(connect).unzip();
     let broadcast = broadcast(source, choose, staging, queues, reporter.clone());
-    let (images, imported) = tokio::join!(broadcast, join_all(feeds));
-    Ok((images?, imported))
+    let (sent, imported) = tokio::join!(broadcast, join_all(feeds));
+    sent.map(|(contents, images)| (contents, images, imported))
 }
 
 /// How the names start that this transfer's images have until they are unpacked, and no other's.
@@ -86,21 +86,22 @@ async fn broadcast(
     staging: &str,
     queues: Vec<mpsc::Sender<Bytes>>,
     reporter: Reporter,
-) -> Result<Vec<Listed>> {
+) -> Result<(Contents, Vec<Listed>)> {
     let reader = BufReader::with_capacity(CHUNK_BYTES, Metered { reader, done: 0, size, reporter });
     let writer = BufWriter::with_capacity(CHUNK_BYTES, Everyone(queues.clone()));
     let relay = tokio::task::spawn_blocking(|| archive::relay(reader, writer));
     let (contents, written) = tokio::join!(relay, writing);
     if queues.iter().all(mpsc::Sender::is_closed) {
         // Every node has failed, which is all that is wrong with the source.
-        return Ok(Vec::new());
+        return Ok(Default::default());
     }
     written?;
-    let images = choose(contents.context("cannot read the archive")??.images()?);
+    let contents = contents.context("cannot read the archive")??;
+    let images = choose(contents.images()?);
     let table = Bytes::from(archive::table_of_contents(Vec::new(), &images, staging)?);
     // A node that has gone has its own error.
     join_all(queues.iter().map(|queue| queue.send(table.clone()))).await;
-    Ok(images)
+    Ok((contents, images))
 }
 
 async fn feed<T, F: Future<Output = Result<T>>>(

@@ -8,7 +8,6 @@ use serde_json::json;
 use super::archive::{Listed, Skeleton, archive_of};
 use super::transfer::{self, Source};
 use crate::layers::{LayerStore, Loan, Unpacked, Writer};
-use crate::model::Files;
 use crate::util::error::Context;
 use crate::{Error, Result};
 
@@ -22,11 +21,13 @@ pub(super) async fn unpack(
 ) -> Result<(Vec<Loan>, Vec<Listed>)> {
     writer.sweep(layers, image).await?;
     let (staging, receive) = (transfer::staging(), |archive| writer.receive(layers, archive));
-    let (images, mut received) =
+    let (contents, images, mut received) =
         transfer::fan_out(source, choose, &staging, [receive], layers.reporter()).await?;
     let received = received.remove(0)?;
-    let skeleton = |index| skeleton_in(&received, &format!("{staging}{index}"));
-    let skeletons: Vec<_> = (0..images.len()).map(skeleton).collect::<Result<_>>()?;
+    let skeletons = images.iter().map(|image| Skeleton::of(image, &contents, &received));
+    let skeletons: Option<Vec<_>> = skeletons.collect();
+    let skeletons =
+        skeletons.ok_or_else(|| Error::new("the archive's files do not match its manifests"))?;
 
     let both = || skeletons.iter().zip(&images);
     let listed = Vec::from_iter(both().map(|(skeleton, image)| skeleton.listed(&image.id, &[])));
@@ -47,18 +48,4 @@ pub(super) fn by_target(layers: &LayerStore) -> HashMap<String, Loan> {
 
 pub(super) fn skeleton_of(loan: &Loan) -> Result<Skeleton> {
     Skeleton::deserialize(loan.skeleton()).context("the ledger is damaged")
-}
-
-/// containerd has made a manifest for an image that came without one.
-fn skeleton_in(received: &Files, name: &str) -> Result<Skeleton> {
-    let listing = received.required_text("/images")?;
-    let document = |digest: &str| received.text(&digest.replace("sha256:", "/"));
-    let skeleton =
-        listing.lines().find_map(|line| match Vec::from_iter(line.split_whitespace())[..] {
-            [own, media_type, digest, ..] if own == name => {
-                Skeleton::new(media_type, digest, document)
-            }
-            _ => None,
-        });
-    skeleton.ok_or_else(|| Error::new("the writer lacks a manifest"))
 }

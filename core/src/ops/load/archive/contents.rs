@@ -55,17 +55,17 @@ pub(super) enum Form {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub(super) struct DockerEntry {
-    config: String,
+    pub config: String,
     repo_tags: Option<Vec<String>>,
-    layers: Option<Vec<String>>,
+    pub layers: Option<Vec<String>>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Descriptor {
     #[serde(default)]
-    media_type: String,
-    digest: String,
+    pub media_type: String,
+    pub digest: String,
     size: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     platform: Option<Value>,
@@ -103,6 +103,11 @@ impl Contents {
         }
         self.files.insert(path.into(), kept.into());
         Ok(())
+    }
+
+    /// Empty unless it is JSON.
+    pub(super) fn file(&self, path: &str) -> Option<&[u8]> {
+        self.files.get(path).map(Vec::as_slice)
     }
 
     /// Each image once, with all its names. There is at least one.
@@ -259,7 +264,10 @@ pub(in crate::ops::load) fn table_of_contents(
 }
 
 /// What an image's names should point at. A new index is added to `files`.
-fn oci_target(manifests: &[Descriptor], files: &mut Vec<(String, Vec<u8>)>) -> Descriptor {
+pub(super) fn oci_target(
+    manifests: &[Descriptor],
+    files: &mut Vec<(String, Vec<u8>)>,
+) -> Descriptor {
     // With no index in the way, a foreign platform is accepted too, and runs under emulation.
     if let [only] = manifests {
         return only.clone();

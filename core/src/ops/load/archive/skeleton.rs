@@ -3,11 +3,14 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::contents::{Listed, blob_path, digest, table_of_contents};
+use super::contents::{Contents, Form, Listed, blob_path, digest, oci_target, table_of_contents};
 use crate::Result;
+use crate::layers::Blobs;
 use crate::util::json::Json;
+
+const DOCKER_MANIFEST: &str = "application/vnd.docker.distribution.manifest.v2+json";
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(in crate::ops::load) struct Skeleton {
@@ -19,8 +22,39 @@ pub(in crate::ops::load) struct Skeleton {
 }
 
 impl Skeleton {
-    /// `None` if `document` lacks one of its parts.
-    pub(in crate::ops::load) fn new(
+    /// Of an image in an archive. `None` if its parts do not fit together.
+    pub(in crate::ops::load) fn of(
+        image: &Listed,
+        contents: &Contents,
+        blobs: &Blobs,
+    ) -> Option<Self> {
+        let mut made = Vec::new();
+        let (media_type, target) = match &image.form {
+            Form::Oci(manifests) => {
+                let target = oci_target(manifests, &mut made);
+                (target.media_type, target.digest)
+            }
+            Form::Docker(entry) => {
+                let config = contents.file(&entry.config)?;
+                let manifest =
+                    docker_manifest(config, entry.layers.as_deref().unwrap_or_default(), blobs)?;
+                let target = digest(&manifest);
+                made = vec![
+                    (blob_path(&target), manifest),
+                    (blob_path(&digest(config)), config.into()),
+                ];
+                (DOCKER_MANIFEST.into(), target)
+            }
+        };
+        Self::new(&media_type, &target, |wanted| {
+            let path = blob_path(wanted);
+            let data =
+                made.iter().find(|it| it.0 == path).map(|it| &*it.1).or(contents.file(&path));
+            String::from_utf8(data.filter(|it| digest(it) == wanted)?.into()).ok()
+        })
+    }
+
+    fn new(
         media_type: &str,
         target: &str,
         document: impl Fn(&str) -> Option<String>,
@@ -74,6 +108,22 @@ impl Skeleton {
     }
 }
 
+/// Docker's own format has none, and names its layers by their paths.
+fn docker_manifest(config: &[u8], layers: &[String], blobs: &Blobs) -> Option<Vec<u8>> {
+    let parsed: Value = serde_json::from_slice(config).ok()?;
+    let describe = |(index, path): (usize, &String)| {
+        let (digest, size) = blobs.get(path)?;
+        let suffix = if parsed["rootfs"]["diff_ids"][index] == *digest { "" } else { ".gzip" };
+        let media_type = format!("application/vnd.docker.image.rootfs.diff.tar{suffix}");
+        Some(json!({ "mediaType": media_type, "digest": digest, "size": size }))
+    };
+    let layers: Vec<_> = layers.iter().enumerate().map(describe).collect::<Option<_>>()?;
+    let media_type = "application/vnd.docker.container.image.v1+json";
+    let config = json!({ "mediaType": media_type, "digest": digest(config), "size": config.len() });
+    let manifest = json!({ "schemaVersion": 2, "mediaType": DOCKER_MANIFEST, "config": config, "layers": layers });
+    Some(manifest.to_string().into())
+}
+
 /// An archive of `skeletons`, which ends as [`table_of_contents`] says.
 pub(in crate::ops::load) fn archive_of<'a>(
     skeletons: impl IntoIterator<Item = &'a Skeleton>,
@@ -88,9 +138,21 @@ pub(in crate::ops::load) fn archive_of<'a>(
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
+
+    #[test]
+    fn a_layer_that_is_not_its_diff_id_is_compressed() {
+        let config = json!({ "rootfs": { "diff_ids": ["sha256:a", "sha256:b"] } }).to_string();
+        let layers = ["plain", "packed"].map(String::from);
+        let blobs =
+            layers.iter().cloned().zip([("sha256:a".into(), 1), ("sha256:z".into(), 2)]).collect();
+        let manifest = docker_manifest(config.as_bytes(), &layers, &blobs).unwrap();
+        let manifest: Value = serde_json::from_slice(&manifest).unwrap();
+        let ends =
+            manifest["layers"].items().iter().map(|it| it["mediaType"].text().rsplit('.').next());
+        assert_eq!(Vec::from_iter(ends.flatten()), ["tar", "gzip"]);
+        assert_eq!(docker_manifest(config.as_bytes(), &["absent".into()], &blobs), None);
+    }
 
     #[test]
     fn its_parts_are_the_chain_ids_and_the_blobs_of_every_platform() {
