@@ -15,6 +15,8 @@ pub(crate) const RECORD: &str = "/kind/rekind/cluster.json";
 pub(crate) const LEAVING: &str = "/kind/rekind/leaving";
 /// The documents from which kubeadm has made this node's own files. They are never uploaded.
 pub(crate) const BRING_UP_CONF: &str = "/kind/rekind/bring-up.conf";
+/// Has a directory each for the scheduler and the controller manager, with what they serve TLS with.
+pub(crate) const COMPONENT_CERTIFICATES: &str = "/kind/rekind/serving";
 pub(crate) const HOSTS: &str = "/kind/rekind/hosts";
 pub(crate) const ROUTES: &str = "/kind/rekind/routes";
 pub(crate) const SUBNETS: &str = "/kind/rekind/subnets";

@@ -132,6 +132,7 @@ fn bring_up_config(
     let Documents { api, cluster, kubelet, .. } = &member.documents;
     let (mut cluster, mut kubelet) = (cluster.clone(), kubelet.clone());
     tuning::quick_keys(&mut cluster, *api);
+    tuning::keep_serving_certificates(&mut cluster, *api);
     // So that the certificate still holds when a second control plane brings a load balancer.
     if let Some(names) = cluster.pointer_mut("/apiServer/certSANs").and_then(Value::as_array_mut) {
         names.push(config.eventual_load_balancer().into());

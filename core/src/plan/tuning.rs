@@ -4,6 +4,7 @@
 use serde_json::{Value, json};
 
 use super::SingleControlPlaneFlags;
+use crate::model::paths::COMPONENT_CERTIFICATES;
 use crate::model::{Config, Resources, Survey};
 use crate::plan::kubeadm::{ApiVersion, Documents, args};
 use crate::util::json::child;
@@ -120,6 +121,28 @@ pub(super) fn quick_keys(cluster: &mut Value, api: ApiVersion) {
     match api {
         ApiVersion::V1beta4 => set(cluster, "encryptionAlgorithm", json!("ECDSA-P256")),
         _ => set(child(cluster, "featureGates"), "PublicKeysECDSA", json!(true)),
+    }
+}
+
+/// Left alone, the scheduler and the controller manager each make two RSA keys at every start, just
+/// when the API server needs the processor. They keep what they find in a `cert-dir`.
+pub(super) fn keep_serving_certificates(cluster: &mut Value, api: ApiVersion) {
+    // They would not run as root, and so could not read them.
+    if cluster["featureGates"]["RootlessControlPlane"] == true {
+        return;
+    }
+    for (component, program) in
+        [("scheduler", "kube-scheduler"), ("controllerManager", "kube-controller-manager")]
+    {
+        let (owner, path) =
+            (child(cluster, component), format!("{COMPONENT_CERTIFICATES}/{program}"));
+        args::set_default(owner, api, "extraArgs", "cert-dir", &path);
+        set_default(owner, "extraVolumes", json!([]));
+        if let Some(volumes) = owner["extraVolumes"].as_array_mut() {
+            volumes.push(
+                json!({ "name": "serving-certificate", "hostPath": path, "mountPath": path }),
+            );
+        }
     }
 }
 

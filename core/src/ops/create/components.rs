@@ -4,6 +4,7 @@ use futures_util::future::try_join_all;
 use tracing::instrument;
 
 use crate::engine::Engine;
+use crate::model::paths::COMPONENT_CERTIFICATES;
 use crate::model::{Config, Files, NodeFile, Role};
 use crate::node::BringUp;
 use crate::plan::{NodePlan, Plan, SERVING_CERTIFICATE, SHARED_KEYS, mounts};
@@ -24,7 +25,14 @@ pub(super) async fn start_node(
     let mut files = [node.files.clone(), credentials].concat();
     let config = config.nodes.iter().find(|it| it.name == node.container);
     if config.and_then(|it| mounts::holding(it, SERVING_CERTIFICATE[0])).is_none() {
-        files.extend(serving_certificate(&node.name)?);
+        files.extend(self_signed(&[&node.name], SERVING_CERTIFICATE.map(Into::into))?);
+    }
+    if node.role == Role::ControlPlane {
+        for program in ["kube-scheduler", "kube-controller-manager"] {
+            let path =
+                |extension| format!("{COMPONENT_CERTIFICATES}/{program}/{program}.{extension}");
+            files.extend(self_signed(&["localhost", "127.0.0.1"], ["crt", "key"].map(path))?);
+        }
     }
     BringUp::new(engine, &node.container).start(node.role, &node.settings, &files).await
 }
@@ -62,12 +70,12 @@ pub(super) async fn start_others(
     Ok(())
 }
 
-/// Self-signed, like the one that the kubelet would spend two RSA keys on.
-fn serving_certificate(node: &str) -> Result<[NodeFile; 2]> {
-    let made =
-        rcgen::generate_simple_self_signed([node.into()]).context("cannot make a certificate")?;
+/// A certificate and its key, like those that a component would spend two RSA keys on.
+fn self_signed(names: &[&str], [certificate, key]: [String; 2]) -> Result<[NodeFile; 2]> {
+    let names = Vec::from_iter(names.iter().copied().map(String::from));
+    let made = rcgen::generate_simple_self_signed(names).context("cannot make a certificate")?;
     Ok([
-        NodeFile::plain(SERVING_CERTIFICATE[0], made.cert.pem()),
-        NodeFile::secret(SERVING_CERTIFICATE[1], made.signing_key.serialize_pem()),
+        NodeFile::plain(certificate, made.cert.pem()),
+        NodeFile::secret(key, made.signing_key.serialize_pem()),
     ])
 }
