@@ -119,19 +119,20 @@ fn no_subordinate_ids() {
 
 #[test]
 fn a_full_disk() {
+    const PRUNE: &str = "rekind delete caches layer-store";
     let cluster = dev_on("podman").cluster("full");
     let shell = cluster.shell();
     let volumes = shell.run("podman info --format '{{.Store.VolumePath}}'");
     let small = shell.change(
-        format!("podman unshare mount -t tmpfs -o size=100m small {volumes}"),
-        format!("podman unshare umount {volumes}"),
+        format!("{PRUNE}; podman unshare mount -t tmpfs -o size=100m small {volumes}"),
+        format!("{PRUNE}; podman unshare umount {volumes}"),
     );
     found(&examine(shell, ""), "disk", "fatal");
     let create = format!("rekind create cluster --image {NODE_IMAGE}");
     shell.output(&create).failure().says("MiB are free").says("enlarge");
     shell.output(format!("{create} --skip-checks")).failure().says("disk is full");
     nothing_is_left(&cluster);
-    assert_eq!(shell.run(format!("podman unshare ls {volumes}")), "");
+    assert_eq!(shell.run(format!("{PRUNE}; podman unshare ls {volumes}")), "");
     drop(small);
 }
 

@@ -35,9 +35,9 @@ pub(super) fn run(world: &mut World, container: &str, verb: &str, input: &[u8]) 
     match verb {
         "links" => container.file(LINKS).into(),
         "template" => {
-            let writer = &container.spec.env["REKIND_WRITER"];
+            let (writer, size) = (&container.spec.env["REKIND_WRITER"], world.layer_kibibytes);
             let [layer, template] = ["layer", "template"].map(|kind| format!("{kind}-1.{writer}"));
-            let report = format!("{layer}\n{template}\n\n{layer} 1.0 1024\n{template} 1.0 1\n");
+            let report = format!("{layer}\n{template}\n\n{layer} 1.0 {size}\n{template} 1.0 1\n");
             volume.extend([layer, template]);
             report
         }

@@ -25,6 +25,8 @@ pub(crate) struct World {
     pub has_volumes: bool,
     /// The entries of each.
     pub volumes: BTreeMap<String, BTreeSet<String>>,
+    /// The size that a writer reports for a layer.
+    pub layer_kibibytes: u64,
     /// By their paths in the API.
     pub objects: BTreeMap<String, Value>,
     /// The name and the address of each member.

@@ -100,7 +100,7 @@ impl LayerStore {
     }
 
     fn ledger(&self) -> Result<Ledger> {
-        self.records.read(&self.volume).ok_or_else(|| Error::new("its ledger is gone"))
+        self.records.required(&self.volume)
     }
 
     fn update<T>(&self, change: impl FnOnce(&mut Ledger) -> T) -> Result<T> {

@@ -18,6 +18,8 @@ use crate::{Error, Result};
 
 /// The size that a store keeps to, unless its nodes use more.
 const LIMIT_BYTES: u64 = 10 << 30;
+/// Only pruning takes deleted nodes out of a ledger.
+const MOST_NODES: usize = 64;
 const QUESTION_LIMIT: Duration = Duration::from_secs(30);
 
 /// A store, as `get caches` shows it.
@@ -52,7 +54,10 @@ pub(crate) async fn prune(engine: &Engine) -> Result<()> {
 pub(crate) async fn trim(engine: &Engine) {
     let trim = async {
         let records = Records::of(engine.name())?;
-        if records.all().any(|ledger| ledger.bytes() > LIMIT_BYTES) {
+        if records
+            .all()
+            .any(|ledger| ledger.bytes() > LIMIT_BYTES || ledger.nodes.len() > MOST_NODES)
+        {
             let alone = records.lock_use(Access::Exclusive, Duration::ZERO).await?;
             let volumes = Volumes::list(engine, &records).await?;
             shrink(engine, records, volumes, alone, LIMIT_BYTES).await?;

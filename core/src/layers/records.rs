@@ -11,9 +11,6 @@ use crate::host::lock::{self, Access};
 use crate::util::error::Context;
 use crate::{Error, Result};
 
-const EXTENSION: &str = "json";
-
-#[derive(Clone)]
 pub(super) struct Records(PathBuf);
 
 impl Records {
@@ -43,10 +40,14 @@ impl Records {
         serde_json::from_slice(&fs::read(self.path(volume)?).ok()?).ok()
     }
 
+    pub(super) fn required(&self, volume: &str) -> Result<Ledger> {
+        self.read(volume).ok_or_else(|| Error::new(format!("the ledger of {volume} is gone")))
+    }
+
     /// Those of every engine that the provider has reached.
     pub(super) fn all(&self) -> impl Iterator<Item = Ledger> {
         let paths = fs::read_dir(&self.0).into_iter().flatten().flatten().map(|file| file.path());
-        paths.filter_map(|path| self.read(path.file_stem()?.to_str()?))
+        paths.filter_map(|path| self.read(path.file_name()?.to_str()?.strip_suffix(".json")?))
     }
 
     pub(super) fn update<T>(
@@ -56,7 +57,7 @@ impl Records {
     ) -> Result<T> {
         let lock = File::create(self.0.join("ledgers.lock"))?;
         lock.lock()?;
-        let mut ledger = self.read(volume).ok_or_else(|| Error::new("its ledger is gone"))?;
+        let mut ledger = self.required(volume)?;
         let outcome = change(&mut ledger);
         self.write(volume, &ledger).map(|()| outcome)
     }
@@ -76,6 +77,6 @@ impl Records {
 
     /// The name may come from a label.
     fn path(&self, volume: &str) -> Option<PathBuf> {
-        dirs::is_plain(volume).then(|| self.0.join(format!("{volume}.{EXTENSION}")))
+        dirs::is_plain(volume).then(|| self.0.join(format!("{volume}.json")))
     }
 }

@@ -26,7 +26,7 @@ use crate::engine::Engine;
 use crate::host::ports::HostPorts;
 use crate::host::{Journal, last_provider};
 use crate::model::{Config, PortMapping};
-use crate::plan::containers;
+use crate::plan::{containers, layers};
 use crate::util::error::Context;
 use crate::util::random::random_word;
 use crate::{ErrorKind, Result};
@@ -118,6 +118,8 @@ impl<'a> Provision<'a> {
             ErrorKind::AlreadyExists => {
                 error.with_hint("another container has that name: choose another --name")
             }
+            _ if error.to_string().contains(layers::VOLUME_PREFIX) => error
+                .with_hint("run `rekind delete caches layer-store`, or give --layer-store false"),
             _ => error,
         })
     }

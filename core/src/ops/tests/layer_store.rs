@@ -88,6 +88,15 @@ fn pruning_spares_a_stopped_cluster_whichever_call_fails() {
 }
 
 #[test]
+fn a_store_over_its_limit_is_trimmed_when_its_last_cluster_goes() {
+    let mut world = engine_with_volumes();
+    world.layer_kibibytes = 11 << 20;
+    assert!(replace(&mut world));
+    Delete.on(&mut world).unwrap();
+    assert!(world.volumes.is_empty());
+}
+
+#[test]
 fn a_snapshot_is_restored_with_no_store_left() {
     let mut world = engine_with_volumes();
     replace(&mut world);

@@ -39,7 +39,8 @@ fn a_create_or_a_load_that_is_cut_short_leaves_it_whole() {
         shell.run("rekind delete cluster; rekind delete caches");
         shell.output(format!("timeout --signal KILL {moment} {create}")).failure();
     }
-    shell.run(format!("{create} --wait 2m"));
+    let created = shell.output(format!("{create} --wait 2m -v 1")).success();
+    assert!(!created.stderr.contains("no-layer-store"), "{created}");
     let (bytes, entries) = (store_bytes(shell), in_node(&cluster, "control-plane", ENTRIES));
 
     for (signal, moment) in
