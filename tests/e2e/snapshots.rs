@@ -40,8 +40,13 @@ fn three_nodes_come_back_with_workloads_images_data_registry_and_ports() {
     assert_eq!(shell.run(format!("find {path} -perm /077")), "");
     shell.run("rekind delete cluster");
 
-    let flip = format!("printf x | dd of={path}/saved-worker.tar.gz bs=1 seek=500 conv=notrunc");
-    let damage = shell.change(&flip, flip.replace("printf x", "head -c 1 /dev/zero"));
+    let archive = format!("{path}/saved-worker.tar.gz");
+    let damage = shell.change(
+        format!(
+            "cp -p {archive} {path}/true; printf xyzzy | dd of={archive} bs=1 seek=500 conv=notrunc"
+        ),
+        format!("mv {path}/true {archive}"),
+    );
     shell.output(RESTORE).failure().says("saved-worker.tar.gz does not match its checksum");
     nothing_is_left(&cluster);
     drop(damage);

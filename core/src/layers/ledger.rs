@@ -56,11 +56,12 @@ impl Ledger {
         self.entries.get(name).map(|Entry { seal, parent, .. }| format!("{name}@{seal}@{parent}"))
     }
 
-    /// A line for each entry. One that no image has may not have reached the disk, and gets no seal.
+    /// A line for each entry, and `end`. One that no image has may not have reached the disk, and gets no seal.
     pub(super) fn listing(&self) -> String {
         let whole: BTreeSet<_> = self.images.values().flat_map(|image| &image.entries).collect();
         let line = |name: &String| self.sealed(name).filter(|_| whole.contains(name));
-        self.entries.keys().map(|name| line(name).unwrap_or(name.clone()) + "\n").collect()
+        let lines = self.entries.keys().map(|name| line(name).unwrap_or(name.clone()) + "\n");
+        String::from_iter(lines) + "end\n"
     }
 
     /// Adds the entries that a writer has made, and returns the names of all that it has printed.
@@ -147,7 +148,7 @@ mod tests {
         }
         assert_eq!(ledger.enter("a\nb a\n\nb 1.5 2\n").unwrap(), ["a", "b"]);
         assert_eq!((ledger.sealed("b").unwrap(), ledger.bytes()), ("b@1.5@a".into(), 2049));
-        assert_eq!(ledger.listing(), "a@@\nb\n");
+        assert_eq!(ledger.listing(), "a@@\nb\nend\n");
     }
 
     proptest! {
