@@ -41,8 +41,8 @@ fn a_changed_layer_reaches_no_later_cluster_and_one_in_use_is_not_pruned() {
     in_node(&second, "worker", &format!("ctr -n k8s.io images export /dev/null {IMAGE}"));
 
     let both = store_bytes(&dev).unwrap();
-    shell.run("rekind stop cluster");
     first.shell().run("rekind delete cluster; rekind delete caches");
+    shell.run("rekind stop cluster; rekind delete caches");
     assert!((preloaded + (80 << 20)..both).contains(&store_bytes(&dev).unwrap()));
     shell.run("rekind start cluster --wait 2m");
     assert_eq!(seen_by_pod(&second, "worker"), TRUE);
@@ -89,10 +89,10 @@ pub(crate) fn seen_by_pod(cluster: &Cluster, node: &str) -> String {
     cluster.shell().run(format!(
         "pod=seer-$RANDOM$RANDOM
         kubectl run $pod --image {IMAGE} --restart Never --overrides '{spec}' --command -- \
-            sh -c 'echo $(cat /mark) $(stat -c %u:%g /mark) $(ls /bin/wget || echo no-wget)' >&2
+            sh -c 'echo $(cat /mark) $(stat -c %u:%g /mark) $(ls /bin/wget 2>/dev/null || echo no-wget)' >&2
         kubectl wait pod/$pod --for jsonpath={{.status.phase}}=Succeeded --timeout 90s >&2 ||
             kubectl describe pod/$pod >&2
-        kubectl logs $pod | tail -n 1; kubectl delete pod $pod >&2"
+        kubectl logs $pod; kubectl delete pod $pod >&2"
     ))
 }
 

@@ -46,7 +46,9 @@ fn a_create_or_a_load_that_is_cut_short_leaves_it_whole() {
     for (signal, moment) in
         [("KILL", 0.3), ("INT", 0.6), ("KILL", 0.9), ("INT", 1.2), ("KILL", 1.5)]
     {
-        shell.output(format!("timeout --signal {signal} {moment} rekind load image {IMAGE}"));
+        shell.output(format!(
+            "timeout --preserve-status --signal {signal} {moment} rekind load image {IMAGE}"
+        ));
         shell.run(format!("rekind load image {IMAGE}"));
         assert_eq!(seen_by_pod(&cluster, "control-plane"), TRUE, "{signal} at {moment}");
         in_node(&cluster, "control-plane", &format!("crictl rmi {IMAGE}"));
