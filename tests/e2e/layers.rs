@@ -51,10 +51,7 @@ fn a_changed_layer_reaches_no_later_cluster_and_one_in_use_is_not_pruned() {
     for node in ["control-plane", "worker"] {
         in_node(&second, node, &format!("crictl rmi {IMAGE}"));
     }
-    let is_pruned = format!(".[] | select(.bytes).bytes < {}", preloaded + (10 << 20));
-    shell.eventually(format!(
-        "rekind delete caches; rekind get caches -o json | jq -e '{is_pruned}'"
-    ));
+    await_pruned(shell, preloaded);
 }
 
 fn a_snapshot_has_the_image_once_and_outlives_the_store(cluster: &Cluster) {
@@ -102,6 +99,15 @@ pub(crate) fn shares_layers(cluster: &Cluster, node: &str) -> bool {
     let mounted = in_node(cluster, node, "findmnt -rno FSROOT,TARGET | grep /layer- || true");
     let files = format!("{SNAPSHOTS}/*/loaded/noise {SNAPSHOTS}/*/preloaded/pause");
     in_node(cluster, node, &format!("ls {files} | wc -l")) == "2" && mounted.contains(SNAPSHOTS)
+}
+
+/// Prunes until the store has about `bytes`. An image's last container holds it for a while.
+#[track_caller]
+pub(crate) fn await_pruned(shell: &Shell, bytes: u64) {
+    let is_small = format!(".[] | select(.bytes).bytes < {}", bytes + (1 << 20));
+    shell.eventually(format!(
+        "rekind delete caches; rekind get caches -o json | jq -e '{is_small}'"
+    ));
 }
 
 pub(crate) fn store_bytes(shell: &Shell) -> Option<u64> {

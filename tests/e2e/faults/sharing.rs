@@ -3,7 +3,9 @@
 use rekind_tests::NODE_IMAGE;
 
 use crate::checks::{dev, in_node};
-use crate::layers::{IMAGE, TRUE, large_image, seen_by_pod, shares_layers, store_bytes};
+use crate::layers::{
+    IMAGE, TRUE, await_pruned, large_image, seen_by_pod, shares_layers, store_bytes,
+};
 
 const WRITERS: &str = "$ENGINE ps -aq --filter label=dev.rekind.layer-writer";
 const ENTRIES: &str = "ls /kind/layers";
@@ -40,8 +42,10 @@ fn a_create_or_a_load_that_is_cut_short_leaves_it_whole() {
         shell.output(format!("timeout --signal KILL {moment} {create}")).failure();
     }
     let created = shell.output(format!("{create} --wait 2m -v 1")).success();
+    shell.run("rekind delete caches");
     assert!(!created.stderr.contains("no-layer-store"), "{created}");
-    let (bytes, entries) = (store_bytes(shell), in_node(&cluster, "control-plane", ENTRIES));
+    let (bytes, entries) =
+        (store_bytes(shell).unwrap(), in_node(&cluster, "control-plane", ENTRIES));
 
     for (signal, moment) in
         [("KILL", 0.3), ("INT", 0.6), ("KILL", 0.9), ("INT", 1.2), ("KILL", 1.5)]
@@ -52,12 +56,9 @@ fn a_create_or_a_load_that_is_cut_short_leaves_it_whole() {
         shell.run(format!("rekind load image {IMAGE}"));
         assert_eq!(seen_by_pod(&cluster, "control-plane"), TRUE, "{signal} at {moment}");
         in_node(&cluster, "control-plane", &format!("crictl rmi {IMAGE}"));
-        shell.eventually(format!(
-            "rekind delete caches; ! $ENGINE exec cut-short-control-plane {ENTRIES} | grep blob-"
-        ));
+        await_pruned(shell, bytes);
         assert_eq!(shell.run(WRITERS), "");
     }
-    assert!(store_bytes(shell) <= bytes.map(|it| it + (5 << 20)));
     let left = in_node(&cluster, "control-plane", ENTRIES);
     assert!(entries.lines().all(|entry| left.contains(entry)) && !left.contains("work"), "{left}");
 }
