@@ -22,11 +22,11 @@ pub(crate) fn lives(cluster: &Cluster, also: impl Fn()) {
     let _image = large_image(shell);
     shell.run(format!("rekind load image {IMAGE}"));
     let serves = || {
-        assert_eq!(seen_by_pod(cluster, "worker"), TRUE);
-        assert!(shares_layers(cluster, "worker"));
         assert_eq!(fetch_in_pod(cluster, "web.default"), PAGE);
         assert_eq!(shell.eventually(format!("curl -sSf -m 5 127.0.0.1:{PORT}")), PAGE);
         assert_eq!(shell.run("$ENGINE exec $KIND_CLUSTER_NAME-worker cat /var/local/data"), "kept");
+        assert_eq!(seen_by_pod(cluster, "worker"), TRUE);
+        assert!(shares_layers(cluster, "worker"));
         also();
     };
     serves();
