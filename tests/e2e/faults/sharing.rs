@@ -2,7 +2,7 @@
 
 use rekind_tests::NODE_IMAGE;
 
-use crate::checks::{dev, in_node};
+use crate::checks::{RESTORE, dev, dev_on, in_node, saved_and_deleted};
 use crate::layers::{
     IMAGE, TRUE, await_pruned, large_image, seen_by_pod, shares_layers, store_bytes,
 };
@@ -61,6 +61,24 @@ fn a_create_or_a_load_that_is_cut_short_leaves_it_whole() {
     }
     let left = in_node(&cluster, "control-plane", ENTRIES);
     assert!(entries.lines().all(|entry| left.contains(entry)) && !left.contains("work"), "{left}");
+}
+
+#[test]
+fn a_snapshot_is_whole_when_the_ledger_is_lost() {
+    let dev = dev_on("podman");
+    let (_image, cluster) = (large_image(&dev), dev.cluster("unrecorded").create(""));
+    let (shell, archive) = (cluster.shell(), format!("{}/image.tar", cluster.scratch().path()));
+    // Its layers are compressed, and so is the whole.
+    shell.run(format!(
+        "podman save -q --format oci-archive -o {archive} {IMAGE}; gzip -1 {archive}
+        rekind load image-archive {archive}.gz"
+    ));
+    assert!(shares_layers(&cluster, "control-plane"));
+    shell.run("rm -r ~/.cache/rekind/layers/podman");
+    let _snapshot = saved_and_deleted(&cluster);
+    shell.run(format!("rekind delete caches; {RESTORE} --wait 2m"));
+    assert_eq!(seen_by_pod(&cluster, "control-plane"), TRUE);
+    in_node(&cluster, "control-plane", &format!("ctr -n k8s.io images export /dev/null {IMAGE}"));
 }
 
 #[test]
