@@ -69,6 +69,10 @@ pub(crate) fn commas(items: impl IntoIterator<Item: ToString>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(",")
 }
 
+pub(crate) fn size(bytes: Option<u64>) -> String {
+    bytes.map(|bytes| format!("{}Mi", bytes >> 20)).unwrap_or_default()
+}
+
 pub(crate) fn age(seconds: Option<i64>) -> String {
     match seconds.map(|seconds| seconds.max(0)) {
         None => String::new(),

@@ -83,10 +83,17 @@ methods! {
     "image.pull" => fn pull_image(Named) -> Empty;
     /// Writes one image to the output, as an uncompressed Docker or OCI archive.
     "image.save" => fn save_image(Named) -> Empty;
+    /// As `image.save`, but an OCI archive may lack the blobs of the given layers.
+    /// Needs [`capability::SAVE_EXCEPT`].
+    "image.save_except" => fn save_image_except(SaveExcept) -> Empty;
     /// Stores the images of the archive on the input, under the names that it gives them.
     "image.load" => fn load_image(Empty) -> Empty;
     /// Removes a name, and the image with its last name.
     "image.remove" => fn remove_image(Named) -> Empty;
+
+    /// Finds the login that the user has stored for a registry's host, which a path may follow.
+    /// With none it is `not_found`. Needs [`capability::LOGINS`].
+    "registry.login" => fn find_login(Named) -> Credentials;
 
     /// Makes a bridge network unless it exists, and describes it.
     "network.ensure" => fn ensure_network(NetworkSpec) -> Network;
@@ -121,6 +128,9 @@ methods! {
     /// Says where this machine sees a running container's files, if it does.
     /// Needs [`capability::ROOT`].
     "container.root" => fn container_root(Named) -> Root;
+    /// Measures containers, running or stopped, without their images and shared volumes.
+    /// Needs [`capability::SIZES`].
+    "container.sizes" => fn container_sizes(Measure) -> Sizes;
     /// Writes what a container has logged so far to the output.
     "container.logs" => fn container_logs(Named) -> Empty;
     /// Runs a command in a container, with the call's streams and no terminal.

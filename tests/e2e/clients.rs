@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use rekind_tests::{BUSYBOX_IMAGE, Change, Cluster, NODE_IMAGE, Scratch, Shell, testbed};
+use rekind_tests::{BUSYBOX_IMAGE, Change, Cluster, NODE_IMAGE, Scratch, Shell, quote, testbed};
 
-use crate::checks::linked_as_kind;
+use crate::checks::{dev_on, linked_as_kind};
+use crate::cloud::answers;
+use crate::manual::{EDITS, INNER_LOOP, example, shop_is_written};
 
 const HUB_PORT: u16 = 5009;
 const IMAGE: &str = "localhost/rekind/node:clients";
@@ -125,4 +127,25 @@ fn the_examples_of_e2e_framework_pass() {
         assert!(log.contains("--- PASS"), "{example}: {log}");
     }
     assert_eq!(shell.run("kind get clusters"), "");
+}
+
+#[test]
+fn tilt_follows_the_three_edits_of_the_manual_on_podman() {
+    testbed(&["part", "tilt", "0.36.3"]);
+    let cluster = dev_on("podman").cluster("kind");
+    let (shell, here) = (cluster.shell(), cluster.scratch().path());
+    let _images = shop_is_written(&cluster);
+    let _tilt = shell.change(
+        format!(
+            "cd {here}; export PATH=$PATH:/share/tilt TILT_DISABLE_ANALYTICS=1 TILT_DEV_DIR=$PWD/../tilt-$$
+            setsid bash -ec {} &>$KUBECONFIG.log </dev/null & echo $! >$KUBECONFIG.pid",
+            quote(&example(INNER_LOOP, "With Tilt"))
+        ),
+        format!("cat {here}/*.log >&2; kill -- -$(cat $KUBECONFIG.pid); rm -rf /var/tmp/tilt-*"),
+    );
+    answers(&cluster, "http://shop.localhost:8080", "Hello");
+    for (heading, url, page) in EDITS {
+        shell.run(format!("cd {here}; {}", example(INNER_LOOP, heading).lines().next().unwrap()));
+        answers(&cluster, url, page);
+    }
 }

@@ -3,6 +3,7 @@
 mod bundles;
 mod gateways;
 mod services;
+mod urls;
 
 use rekind_tests::{Cluster, retry};
 use serde_json::{Value, json};
@@ -58,8 +59,14 @@ fn an_ingress_serves_https(cluster: &Cluster) {
     }
     cluster.kubectl("wait ingress/shop --for jsonpath={.status.loadBalancer.ingress[0].ip}");
     let table = cluster.shell().run("rekind get services | tr -s ' '");
-    let row = format!("Ingress default shop 80/tcp {plain} shop.test,*.wild.test");
-    assert!(table.lines().any(|line| line == row), "{table}");
+    for host in ["shop.test", "any.wild.test"] {
+        let named = plain.replace("127.0.0.1", &format!("{host}.localhost"));
+        assert!(
+            table.lines().any(|row| row == format!("Ingress default shop 80/tcp {named}")),
+            "{table}"
+        );
+        answers(cluster, &named, "one");
+    }
 }
 
 /// `name` may start with a namespace and a slash.

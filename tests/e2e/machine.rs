@@ -4,6 +4,8 @@ use rekind_tests::{Shell, testbed};
 use serde_json::json;
 
 use crate::cloud::{answers, backend, balance, url};
+use crate::engine_images::{builds, runs_a_new_build};
+use crate::host_services::echoes;
 use crate::life::lives;
 use crate::registries::{push, runs};
 
@@ -52,7 +54,9 @@ fn on_the_machine(engine: &str) -> Shell {
 #[track_caller]
 fn serves_a_whole_life(dev: &Shell) {
     dev.run("rekind check provider $ENGINE");
-    let cluster = dev.cluster("far").create("--workers 2 --cloud-provider --registry --wait 3m");
+    let cluster = dev
+        .cluster("far")
+        .create("--workers 2 --cloud-provider --registry --engine-images --wait 3m");
     let shell = cluster.shell();
     let diagnosis = shell.run("rekind doctor");
     assert!(diagnosis.contains("in a virtual machine"), "{diagnosis}");
@@ -63,7 +67,11 @@ fn serves_a_whole_life(dev: &Shell) {
     cluster.load_busybox();
     backend(&cluster, "one", json!({}));
     balance(&cluster, "lb", "one", json!({}));
+    let (_images, echo) = (builds(shell), shell.echo_server());
     lives(&cluster, || {
+        runs_a_new_build(&cluster, "");
+        shell.run(format!("rekind create host-service db {} --service-port 1", echo.port()));
+        echoes(&cluster, "db.default 1");
         answers(&cluster, &url(&cluster, "lb", 80), "one");
         assert!(shell.eventually("curl -sSf localhost:5001/v2/_catalog").contains("mine"));
     });

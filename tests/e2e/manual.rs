@@ -1,12 +1,21 @@
 //! The manual's examples, run as they are written but for the node image, which cannot be pulled.
 
-use rekind_tests::{BUSYBOX_IMAGE, Cluster, KUBERNETES, NODE_IMAGE, Output};
+use rekind_tests::{BUSYBOX_IMAGE, Change, Cluster, KUBERNETES, NODE_IMAGE, Output};
 
 use crate::checks::{HEADER, dev_on, listed, nothing_is_left};
+use crate::cloud::answers;
+
+pub(crate) const INNER_LOOP: &str = "guides/inner-loop";
+/// The headings of that page's edits, each with a URL and what it then answers.
+pub(crate) const EDITS: [(&str, &str, &str); 3] = [
+    ("Edit the code", "http://shop.localhost:8080", "Hello again"),
+    ("Edit the Containerfile", "http://shop.localhost:8080/version", "2"),
+    ("Edit the manifest", "http://store.localhost:8080", "Hello again"),
+];
 
 /// The first block of shell after `heading`.
 #[track_caller]
-fn example(page: &str, heading: &str) -> String {
+pub(crate) fn example(page: &str, heading: &str) -> String {
     let path = format!("{}/../docs/{page}.md", env!("CARGO_MANIFEST_DIR"));
     let text = std::fs::read_to_string(path).unwrap();
     let (_, section) = text.split_once(&format!("# {heading}\n")).unwrap();
@@ -15,7 +24,7 @@ fn example(page: &str, heading: &str) -> String {
 
 /// `flags` are added to a `create cluster`.
 #[track_caller]
-fn follow(cluster: &Cluster, page: &str, heading: &str, flags: &str) -> Output {
+pub(crate) fn follow(cluster: &Cluster, page: &str, heading: &str, flags: &str) -> Output {
     let script = format!(
         r#"cd {directory}
         rekind() {{
@@ -74,4 +83,60 @@ fn images_and_ports() {
     cluster.kubectl("wait pod my-app web --for condition=Ready --timeout 2m");
     follow(&cluster, "guides/ports", "Publishing ports", "");
     assert_eq!(listed(shell, "ports").iter().filter(|port| port["added"] == true).count(), 10);
+}
+
+/// Follows that page as far as its files.
+#[track_caller]
+pub(crate) fn shop_is_written(cluster: &Cluster) -> Change {
+    let images = cluster.shell().change(
+        format!("podman tag {BUSYBOX_IMAGE} docker.io/library/busybox"),
+        "podman images --format '{{.Repository}}:{{.Tag}}' | grep -E '/shop:|library/busybox' | xargs podman rmi; podman image prune -f",
+    );
+    follow(cluster, INNER_LOOP, "Create the cluster", "");
+    follow(cluster, INNER_LOOP, "Write the application", "");
+    images
+}
+
+#[test]
+fn from_a_containerfile_to_a_url_and_through_three_edits() {
+    let cluster = dev_on("podman").cluster("kind");
+    let _images = shop_is_written(&cluster);
+    let deployed = follow(&cluster, INNER_LOOP, "Build and deploy", "");
+    assert!(deployed.stdout.contains("Hello\n"), "{deployed}");
+    cluster.shell().run("rekind get services | grep http://shop.localhost:8080");
+    for (heading, url, page) in EDITS {
+        follow(&cluster, INNER_LOOP, heading, "");
+        answers(&cluster, url, page);
+    }
+}
+
+#[test]
+fn a_pod_that_is_not_root_and_the_user_share_a_directory() {
+    for engine in ["podman", "docker", "nerdctl"] {
+        let cluster = dev_on(engine).cluster("kind");
+        let (shell, here) = (cluster.shell(), cluster.scratch().path());
+        let mistyped = shell
+            .output(format!("rekind create cluster --image {NODE_IMAGE} --mount {here}/src:/src"));
+        mistyped.failure().says("src: it does not exist");
+        cluster.scratch().write("src/old/mine", "mine\n");
+        follow(&cluster, "guides/mounts", "Mount a directory in every node", "");
+        cluster.load_busybox();
+        let spec = serde_json::json!({
+            "securityContext": {"runAsUser": 1000, "runAsGroup": 1000},
+            "volumes": [{"name": "src", "hostPath": {"path": "/src"}}],
+            "containers": [{"volumeMounts": [{"name": "src", "mountPath": "/src"}]}],
+        });
+        cluster.run_pod_with("writer", "sleep 9999", spec);
+        let write = "kubectl exec writer -- sh -ec 'cd /src; echo pod >>old/mine; mkdir -p a/b; echo pod >a/b/new'";
+        shell.output(write).failure().says("Permission denied");
+
+        follow(&cluster, "guides/mounts", "Let a non-root Pod write", "");
+        shell.run(format!("{write}; cd {here}/src; echo me >>a/b/new; echo me >later"));
+        let both = "exec writer -- sh -ec 'cd /src; echo pod >>later; cat a/b/new later; mkdir -m 700 own; cp later own'";
+        assert_eq!(cluster.kubectl(both), "pod\nme\nme\npod");
+        shell.run(format!("rm -r {here}/src/a"));
+        let take_back =
+            example("guides/mounts", "If a Pod sets its own permissions").replace("podman", engine);
+        shell.run(format!("{take_back} rm -r {here}/src/own"));
+    }
 }

@@ -62,7 +62,7 @@ fn pods_pull_from_the_registry_through_the_cache_and_with_a_company_authority() 
     );
     assert_eq!(shell.run("rekind get nodes"), "pushed-control-plane");
     let second =
-        "rekind create cluster --name second --registry --image localhost/rekind/busybox:1";
+        "rekind create cluster --name second --registry 5001 --image localhost/rekind/busybox:1";
     shell.output(second).failure().says("5001 is already in use");
 
     // Layers that the node has would not be fetched, and so would not be cached.

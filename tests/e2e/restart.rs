@@ -3,19 +3,24 @@
 use rekind_tests::{Cluster, testbed};
 
 use crate::checks::{PAGE, all_ready, dev, dev_on, fetch_in_pod, pods_talk, switch_off_and_on};
+use crate::engine_images::{builds, runs_a_new_build};
 
 const UNIT: &str = "~/.config/systemd/user/rekind-$KIND_CLUSTER_NAME.service";
 
 #[test]
 fn three_control_planes_by_themselves_at_boot() {
-    let cluster = stopped_and_started(dev().cluster("restart-three"), "{}", "--autostart");
+    let cluster =
+        stopped_and_started(dev().cluster("restart-three"), "{}", "--autostart --engine-images");
+    let _images = builds(cluster.shell());
     reboot();
     // This starts the engine, if it has a daemon.
     drop(dev());
     cluster.shell().eventually("kubectl get --raw /readyz");
     is_whole(&cluster);
+    runs_a_new_build(&cluster, "");
     switch_off_and_on(&cluster);
     is_whole(&cluster);
+    runs_a_new_build(&cluster, "");
     cluster.shell().run(format!(
         "test -e {UNIT}; rekind delete cluster; test ! -e {UNIT}
         test -z \"$(find ~/.config/systemd -name 'rekind-*')\""
@@ -36,12 +41,14 @@ fn after_a_reboot(engine: &str) {
     let cluster = stopped_and_started(
         dev_on(engine).cluster(&format!("restart-{engine}")),
         "{role: worker}",
-        "",
+        "--engine-images",
     );
+    let _images = builds(cluster.shell());
     reboot();
     testbed(&["load", "dev", engine]);
     cluster.shell().run("rekind start cluster; kubectl get --raw /readyz");
     is_whole(&cluster);
+    runs_a_new_build(&cluster, "");
 }
 
 fn reboot() {

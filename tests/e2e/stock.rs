@@ -6,17 +6,25 @@ use rekind_tests::{Cluster, STOCK_IMAGE};
 use serde_json::json;
 
 use crate::checks::{PAGE, all_ready, dev_on, fetch_in_pod, nothing_is_left, pods_talk};
+use crate::engine_images::{builds, runs_a_new_build};
+use crate::host_services::echoes;
 use crate::layers::{IMAGE, TRUE, large_image, seen_by_pod, shares_layers};
 
 #[test]
-fn one_node_resolves_names_and_binds_a_claim() {
-    let cluster = create("stock-one", "");
+fn one_node_resolves_names_binds_a_claim_and_reaches_the_host() {
+    let cluster = create("stock-one", "--engine-images");
     all_ready(&cluster, 1);
     pods_talk(&cluster, "control-plane", "control-plane");
     claim_on(&cluster, "control-plane");
     write(&cluster, "bound");
     assert_eq!(read(&cluster), "bound");
     started_once(&cluster, "", 1);
+    let _images = builds(cluster.shell());
+    runs_a_new_build(&cluster, "");
+    let echo = cluster.shell().echo_server();
+    cluster.shell().run(format!("rekind create host-service db {} --service-port 1", echo.port()));
+    echoes(&cluster, "db.default 1");
+    cluster.kubectl("exec client -- nslookup -type=a host.docker.internal.");
 }
 
 #[test]

@@ -148,7 +148,6 @@ nodes:
         "control-plane",
         "sh -c 'xargs -0n1 </proc/$(pidof kube-apiserver)/environ'",
     );
-    assert!(environment.contains("GOGC=80"), "{environment}");
     assert!(environment.contains(&format!("HTTPS_PROXY={proxy}")), "{environment}");
 
     cluster.kubectl("get --raw /apis/admissionregistration.k8s.io/v1beta1");

@@ -173,3 +173,27 @@ fn rootless_podman_without_the_cpu_controller() {
     let cluster = one_node(&engine("dev", "podman"), &["cgroups lack cpu"]);
     assert_eq!(line_from_pod(&cluster, true, "hostname"), "probe");
 }
+
+/// It also has a large image come from the engine, and does so on a slow machine.
+#[test]
+#[ignore = "slow"]
+fn metrics_reach_kubectl_top_and_an_autoscaler() {
+    let cluster = created(&engine("dev", "podman"), "--metrics --engine-images --wait 25m", &[]);
+    let shell = cluster.shell();
+    assert!(cluster.kubectl("top nodes").contains("vm-control-plane"));
+    assert!(
+        !cluster
+            .kubectl("-n kube-system get deployment metrics-server -o yaml")
+            .contains("insecure")
+    );
+    shell.run(format!(
+        "kubectl create deployment hungry --replicas 0 --image {BUSYBOX_IMAGE} -- sh -c 'while sleep 1; do :; done'
+        kubectl set resources deployment hungry --requests cpu=1m
+        kubectl scale deployment hungry --replicas 1
+        kubectl autoscale deployment hungry --cpu 10% --max 2"
+    ));
+    shell.eventually(
+        "kubectl wait deployment hungry --for jsonpath={.spec.replicas}=2 --timeout 5m",
+    );
+    assert!(shell.eventually("kubectl top pods").contains("hungry"));
+}

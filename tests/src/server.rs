@@ -43,6 +43,15 @@ impl Shell {
         server.start(&command)
     }
 
+    /// Starts a server on loopback that sends back all that it gets, and ends when its client has.
+    #[track_caller]
+    pub fn echo_server(&self) -> Server {
+        let server = Server::new(self);
+        let command =
+            format!("systemd-socket-activate --accept --inetd -l 127.0.0.1:{} cat", server.port);
+        server.start(&command)
+    }
+
     /// Starts a registry that speaks plain HTTP, and that this user's Podman trusts as
     /// `localhost:<port>`. Containers reach it as `host.containers.internal:<port>`.
     #[track_caller]

@@ -1,16 +1,20 @@
 //! The flags of the commands that make clusters and nodes.
 
+use std::time::Duration;
+
 use clap::Args;
 use rekind_core::Result;
 use rekind_core::config::Overrides;
 use rekind_core::host::Snapshot;
 use rekind_core::host::kubeconfig::Kubeconfigs;
-use rekind_core::kubernetes::Readiness;
 use rekind_core::model::Config;
 use rekind_core::ops::{self, CreateOptions};
 
 use super::{ConfigFlags, WaitFlag, flag_or_variable};
 use crate::app::App;
+
+/// For `--apply` and `--metrics` with no `--wait`.
+const COMPLETION_LIMIT: Duration = Duration::from_secs(300);
 
 /// What a new cluster is to be.
 #[derive(Args)]
@@ -25,13 +29,33 @@ pub(crate) struct ClusterFlags {
     #[arg(long)]
     cloud_provider: bool,
 
-    /// Run a registry that you push to and pods pull from as localhost:PORT [default port: 5001]
+    /// Serve Ingresses on these host ports; implies --cloud-provider
+    #[arg(long, value_name = "HTTP[,HTTPS]", value_delimiter = ',')]
+    ingress_ports: Vec<String>,
+
+    /// Let pods pull any image that the container engine has, with no load
+    #[arg(long)]
+    engine_images: bool,
+
+    /// Install metrics-server, for `kubectl top` and autoscalers
+    #[arg(long)]
+    metrics: bool,
+
+    /// Mount a path of the host in every node; can be repeated
+    #[arg(long = "mount", value_name = "HOST:NODE[:ro]")]
+    mounts: Vec<String>,
+
+    /// Run a registry that you push to and pods pull from as localhost:PORT [default port: the first free one from 5001]
     #[arg(long, value_name = "PORT", num_args = 0..=1, default_missing_value = "true")]
     registry: Option<String>,
 
     /// Pull from this registry, such as docker.io, through a cache that is kept when clusters are deleted; can be repeated
     #[arg(long = "registry-cache", value_name = "HOST", value_delimiter = ',')]
     registry_caches: Vec<String>,
+
+    /// Give the nodes your login for this private registry, such as ghcr.io; can be repeated
+    #[arg(long = "registry-login", value_name = "HOST", value_delimiter = ',')]
+    registry_logins: Vec<String>,
 
     /// The image of the registry and of caches [env: REKIND_REGISTRY_IMAGE]
     #[arg(long, value_name = "IMAGE")]
@@ -53,11 +77,16 @@ pub(crate) struct ClusterFlags {
     #[arg(long, value_name = "BOOL")]
     layer_store: Option<String>,
 
+    /// Apply a manifest or a directory of them, and wait for its CRDs and rollouts; can be repeated
+    #[arg(long, value_name = "PATH", value_hint = clap::ValueHint::AnyPath)]
+    apply: Vec<String>,
+
     /// Bring back the cluster of this snapshot, or with another --name make a clone of it
     #[arg(long, value_name = "SNAPSHOT")]
     #[arg(conflicts_with_all = [
         "image", "kubernetes_version", "control_planes", "workers", "cpus", "memory", "devices", "subnet",
         "cloud_provider", "registry", "registry_caches", "ca_certificates", "ports", "user_namespaces", "layer_store",
+        "ingress_ports", "engine_images", "metrics", "mounts",
     ])]
     from_snapshot: Option<String>,
 
@@ -117,13 +146,19 @@ impl ClusterFlags {
         let mut overrides = Overrides::default();
         overrides.kubernetes_version.clone_from(&self.making.kubernetes_version);
         overrides.cloud_provider = self.cloud_provider;
+        overrides.ingress_ports.clone_from(&self.ingress_ports);
+        overrides.engine_images = self.engine_images;
+        overrides.metrics = self.metrics;
+        overrides.mounts.clone_from(&self.mounts);
         overrides.registry.clone_from(&self.registry);
         overrides.registry_caches.clone_from(&self.registry_caches);
+        overrides.registry_logins.clone_from(&self.registry_logins);
         overrides.registry_image = flag_or_variable(&self.registry_image, "REKIND_REGISTRY_IMAGE");
         overrides.layer_store = flag_or_variable(&self.layer_store, "REKIND_LAYER_STORE");
         overrides.ca_certificates.clone_from(&self.ca_certificates);
         overrides.ports.clone_from(&self.ports);
         overrides.subnet.clone_from(&self.subnet);
+        overrides.apply.clone_from(&self.apply);
         overrides.from_snapshot.clone_from(&self.from_snapshot);
         overrides
     }
@@ -137,17 +172,37 @@ impl Wanted {
             .map_or(self.config.name(), Snapshot::cluster)
     }
 
-    pub(crate) fn registry_port(&self) -> Option<u16> {
-        self.config.registry_port()
-    }
-
-    pub(crate) async fn make(&self, app: &App, options: &CreateOptions) -> Result<Readiness> {
+    /// Returns once the cluster is all that was asked for.
+    pub(crate) async fn make(
+        &self,
+        app: &App,
+        options: &CreateOptions,
+        wait: &WaitFlag,
+    ) -> Result<()> {
         let (providers, interrupted) = (&app.providers, app.interrupt.received());
-        match &self.snapshot {
+        let readiness = match &self.snapshot {
             None => ops::create_cluster(providers, &self.config, options, interrupted).await,
             Some(snapshot) => {
-                ops::restore_cluster(providers, snapshot, self.name(), options, interrupted).await
+                let (name, logins) = (self.name(), self.config.registry_logins());
+                ops::restore_cluster(providers, snapshot, name, logins, options, interrupted).await
             }
+        };
+        wait.until(app, readiness?).await?;
+        app.interrupt.cancels(self.complete(app, wait.given().unwrap_or(COMPLETION_LIMIT))).await
+    }
+
+    async fn complete(&self, app: &App, limit: Duration) -> Result<()> {
+        if self.config.has_manifests() {
+            let applied =
+                ops::apply_manifests(&app.named(self.name()).await?, &self.config, limit).await;
+            applied.map_err(|it| {
+                it.context("the cluster is running, but its manifests have not all taken effect")
+            })?;
         }
+        if self.config.expects_metrics() {
+            let served = ops::await_metrics(&app.named(self.name()).await?, limit).await;
+            served.map_err(|it| it.context("the cluster is running, but has no metrics"))?;
+        }
+        Ok(())
     }
 }

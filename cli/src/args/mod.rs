@@ -15,7 +15,8 @@ use rekind_core::Error;
 pub(crate) use cobra::{asks_for_quiet, parse_bool};
 pub(crate) use making::{ClusterFlags, MakingFlags, Wanted};
 pub(crate) use shared::{
-    AutostartFlag, ConfigFlags, KubeconfigFlag, NameFlag, NodeFlags, flag_or_variable,
+    AutostartFlag, ConfigFlags, KubeconfigFlag, NameFlag, NodeFlags, NodesFlags, ServiceFlags,
+    flag_or_variable,
 };
 pub(crate) use wait::WaitFlag;
 

@@ -7,6 +7,7 @@ use clap::Args;
 use rekind_core::config::{self, Overrides};
 use rekind_core::host::kubeconfig::Kubeconfigs;
 use rekind_core::model::Config;
+use rekind_core::ops::HostService;
 use rekind_core::{Error, Result};
 
 use crate::app::App;
@@ -25,6 +26,27 @@ impl NameFlag {
 
     fn given(&self) -> Option<String> {
         flag_or_variable(&self.name, "KIND_CLUSTER_NAME")
+    }
+}
+
+/// Some or all of a cluster's nodes.
+#[derive(Args)]
+pub(crate) struct NodesFlags {
+    #[command(flatten)]
+    name: NameFlag,
+    /// Only these nodes, separated by commas
+    #[arg(long, value_delimiter = ',')]
+    nodes: Vec<String>,
+}
+
+impl NodesFlags {
+    pub(crate) fn cluster(&self) -> String {
+        self.name.get()
+    }
+
+    /// None stands for all.
+    pub(crate) fn nodes(&self) -> Vec<String> {
+        self.nodes.iter().filter(|node| !node.is_empty()).cloned().collect()
     }
 }
 
@@ -155,4 +177,25 @@ impl ConfigFlags {
 pub(crate) fn flag_or_variable(flag: &Option<String>, variable: &str) -> Option<String> {
     let variable = || Some(std::env::var_os(variable)?.to_string_lossy().into_owned());
     flag.clone().or_else(variable).filter(|value| !value.is_empty())
+}
+
+/// Which host service is meant.
+#[derive(Args)]
+pub(crate) struct ServiceFlags {
+    /// The Service's name
+    #[arg(value_name = "SERVICE")]
+    pub service: String,
+
+    /// The Service's namespace
+    #[arg(long, default_value = "default")]
+    pub namespace: String,
+
+    #[command(flatten)]
+    pub cluster: NameFlag,
+}
+
+impl ServiceFlags {
+    pub(crate) fn named(&self) -> Result<HostService> {
+        HostService::new(&self.namespace, &self.service)
+    }
 }

@@ -17,9 +17,13 @@ pub(crate) struct WaitFlag {
 }
 
 impl WaitFlag {
+    pub(crate) fn given(&self) -> Option<Duration> {
+        Some(self.wait).filter(|wait| !wait.is_zero())
+    }
+
     pub(crate) async fn until(&self, app: &App, readiness: Readiness) -> Result<()> {
         let verdict = tokio::select! {
-            verdict = readiness.wait(Some(self.wait).filter(|wait| !wait.is_zero())) => verdict?,
+            verdict = readiness.wait(self.given()) => verdict?,
             () = app.interrupt.received() => {
                 return Err(Error::new("the wait was interrupted")
                     .with_hint("the cluster is kept, and the kubeconfig has it"));

@@ -4,7 +4,7 @@ use rekind_core::ops::{self, go_list};
 use rekind_core::{Error, ErrorKind, Result};
 
 use crate::app::App;
-use crate::args::{KubeconfigFlag, NameFlag};
+use crate::args::{KubeconfigFlag, NameFlag, NodesFlags, ServiceFlags};
 
 #[derive(Subcommand)]
 pub(crate) enum Delete {
@@ -30,6 +30,17 @@ pub(crate) enum Delete {
         #[command(flatten)]
         kubeconfig: KubeconfigFlag,
     },
+    /// Delete a Service that leads to this machine, and close its port
+    HostService(ServiceFlags),
+    /// Take loaded images out of a cluster's nodes
+    #[command(alias = "images")]
+    Image {
+        /// Names or IDs, as `get images` lists them
+        #[arg(value_name = "IMAGE", required = true)]
+        images: Vec<String>,
+        #[command(flatten)]
+        of: NodesFlags,
+    },
     /// Drain nodes and take them out of their cluster
     Node {
         /// Their names, with or without the cluster's: worker2
@@ -50,10 +61,14 @@ pub(crate) enum Delete {
         name: NameFlag,
     },
     /// Delete snapshots; it is no error if there are none
+    #[command(alias = "snapshots")]
     Snapshot {
         /// Their names
-        #[arg(value_name = "SNAPSHOT", required = true)]
+        #[arg(value_name = "SNAPSHOT", conflicts_with = "all")]
         snapshots: Vec<String>,
+        /// Delete every snapshot
+        #[arg(short = 'A', long)]
+        all: bool,
     },
 }
 
@@ -72,11 +87,18 @@ impl Delete {
                 nodes(app, &name.get(), &names, force).await
             }
             Self::Port { ports: given, name } => ports(app, &name.get(), &given).await,
-            Self::Snapshot { snapshots } => snapshots.iter().try_for_each(|name| {
-                let what = if Snapshot::delete(name)? { "Deleted" } else { "There is no" };
-                app.terminal.say(format_args!("{what} snapshot {name:?}"));
+            Self::HostService(flags) => {
+                let named = flags.named()?;
+                ops::delete_host_service(&app.named(&flags.cluster.get()).await?, &named).await?;
+                app.terminal.say(format_args!("Deleted host service {:?}", flags.service));
                 Ok(())
-            }),
+            }
+            Self::Image { images, of } => {
+                ops::delete_images(&app.named(&of.cluster()).await?, &images, &of.nodes()).await?;
+                app.terminal.say(format_args!("Deleted images: {}", go_list(&images)));
+                Ok(())
+            }
+            Self::Snapshot { snapshots: names, all } => snapshots(app, names, all),
         }
     }
 }
@@ -85,6 +107,19 @@ async fn caches(app: &App, upstreams: &[String]) -> Result<()> {
     let deleted = ops::delete_caches(&app.providers, upstreams).await?;
     let deleted: Vec<_> = deleted.into_iter().map(|cache| cache.upstream).collect();
     app.terminal.say(format_args!("Deleted caches: {}", go_list(&deleted)));
+    Ok(())
+}
+
+fn snapshots(app: &App, mut names: Vec<String>, all: bool) -> Result<()> {
+    if all {
+        names.extend(Snapshot::list()?.into_iter().map(|it| it.name));
+    } else if names.is_empty() {
+        return Err(Error::new("no snapshot names provided").with_hint("name them, or give --all"));
+    }
+    for name in names {
+        let what = if Snapshot::delete(&name)? { "Deleted" } else { "There is no" };
+        app.terminal.say(format_args!("{what} snapshot {name:?}"));
+    }
     Ok(())
 }
 

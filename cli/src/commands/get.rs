@@ -11,8 +11,8 @@ use rekind_core::{Result, cloud, ops};
 use serde_json::{Value, json};
 
 use crate::app::App;
-use crate::args::NameFlag;
-use crate::listing::{Format, OutputFlag, age, align, commas};
+use crate::args::{NameFlag, NodesFlags};
+use crate::listing::{Format, OutputFlag, age, align, commas, size};
 
 #[derive(Subcommand)]
 pub(crate) enum Get {
@@ -20,6 +20,15 @@ pub(crate) enum Get {
     Caches(OutputFlag),
     /// List clusters by name
     Clusters(OutputFlag),
+    /// Show the disk space that each cluster, cache and snapshot takes
+    Disk(OutputFlag),
+    /// List the images that were loaded into a cluster
+    Images {
+        #[command(flatten)]
+        of: NodesFlags,
+        #[command(flatten)]
+        output: OutputFlag,
+    },
     /// Print a cluster's kubeconfig
     Kubeconfig {
         #[command(flatten)]
@@ -39,7 +48,7 @@ pub(crate) enum Get {
     Ports(OfCluster),
     /// List providers, and whether their engines answer
     Providers(OutputFlag),
-    /// List the URLs of LoadBalancer Services, Gateways and Ingresses
+    /// List the URLs of LoadBalancer Services, Ingresses, Gateways and their routes
     Services(OfCluster),
     /// List snapshots
     Snapshots(OutputFlag),
@@ -75,6 +84,8 @@ impl Get {
         match self {
             Self::Caches(output) => caches(app, &output).await,
             Self::Clusters(output) => clusters(app, &output).await,
+            Self::Disk(output) => disk(app, &output).await,
+            Self::Images { of, output } => images(app, &of, &output).await,
             Self::Kubeconfig { wanted, output } => {
                 let entry = wanted.fetch(app).await?;
                 match output.format() {
@@ -104,10 +115,26 @@ async fn caches(app: &App, output: &OutputFlag) -> Result<()> {
             (Some(_), true) => "in-use",
             (Some(_), false) => "unused",
         };
-        let size = cache.bytes.map(|bytes| format!("{}Mi", bytes >> 20)).unwrap_or_default();
-        [cache.upstream.clone(), state.into(), cache.name.clone(), size]
+        [cache.upstream.clone(), state.into(), cache.name.clone(), size(cache.bytes)]
     });
     output.print(app, json!(caches), (["UPSTREAM", "STATE", "CONTAINER", "SIZE"], 4), rows)
+}
+
+async fn disk(app: &App, output: &OutputFlag) -> Result<()> {
+    let all = ops::disk_use(&app.providers).await?;
+    let data = json!(all);
+    let rows = all.into_iter().map(|it| [it.kind.into(), it.name, it.provider, size(it.bytes)]);
+    output.print(app, data, (["KIND", "NAME", "PROVIDER", "SIZE"], 4), rows)
+}
+
+async fn images(app: &App, of: &NodesFlags, output: &OutputFlag) -> Result<()> {
+    let images = ops::loaded_images(&app.named(&of.cluster()).await?, &of.nodes()).await?;
+    let data = json!(images);
+    let rows = images.into_iter().map(|it| {
+        let id = it.id.trim_start_matches("sha256:").chars().take(12).collect();
+        [it.name.unwrap_or_default(), id, commas(it.nodes)]
+    });
+    output.print(app, data, (["NAME", "ID", "NODES"], 3), rows)
 }
 
 /// Those that can be reached, with a warning for each of the others.
@@ -247,21 +274,15 @@ fn provider_data(status: &ProviderStatus) -> Value {
 async fn services(app: &App, cluster: &Cluster, output: &OutputFlag) -> Result<()> {
     let endpoints = cloud::endpoints(cluster).await?;
     let data = json!(endpoints);
-    let has_hosts = endpoints.iter().any(|it| !it.hosts.is_empty());
-    let rows = endpoints.into_iter().map(|it| {
-        let (namespace, name) = (it.namespace.unwrap_or_default(), it.name.unwrap_or_default());
-        let port = format!("{}/{}", it.port, it.protocol);
-        let (addresses, hosts) = (commas(it.addresses), commas(it.hosts));
-        [it.kind.into(), namespace, name, port, it.url, addresses, it.container, hosts]
+    let rows = endpoints.iter().flat_map(|it| {
+        let [namespace, name] =
+            [&it.namespace, &it.name].map(|text| text.as_deref().unwrap_or_default());
+        let (port, addresses) = (format!("{}/{}", it.port, it.protocol), commas(&it.addresses));
+        it.urls.iter().map(move |url| {
+            [&*it.kind, namespace, name, &port, url, &addresses, &it.container].map(String::from)
+        })
     });
-    let headings = ["KIND", "NAMESPACE", "NAME", "PORT", "URL", "ADDRESSES", "CONTAINER", "HOSTS"];
-    // HOSTS is last in either table, so that scripts find the other columns in their places.
-    if has_hosts && output.format().is_none() {
-        fn narrow<T>([kind, namespace, name, port, url, _, _, hosts]: [T; 8]) -> [T; 6] {
-            [kind, namespace, name, port, url, hosts]
-        }
-        return output.print(app, data, (narrow(headings), 6), rows.map(narrow));
-    }
+    let headings = ["KIND", "NAMESPACE", "NAME", "PORT", "URL", "ADDRESSES", "CONTAINER"];
     output.print(app, data, (headings, 5), rows)
 }
 
@@ -270,7 +291,7 @@ fn snapshots(app: &App, output: &OutputFlag) -> Result<()> {
     snapshots.iter().flat_map(|it| &it.fault).for_each(|fault| app.terminal.warn(fault, None));
     let data = json!(snapshots);
     let rows = snapshots.into_iter().map(|it| {
-        let size = format!("{}Mi", it.bytes >> 20);
+        let size = size(Some(it.bytes));
         [it.name, it.cluster, it.version, size, age(it.age_seconds), it.provider, it.path]
     });
     output.print(

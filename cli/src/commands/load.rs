@@ -1,12 +1,13 @@
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use clap::{Args, Subcommand};
-use rekind_core::ops::Loader;
+use rekind_core::ops::{Loaded, Loader};
 use rekind_core::{Error, Result};
 
 use crate::app::App;
-use crate::args::NameFlag;
+use crate::args::{NodesFlags, duration};
 
 #[derive(Subcommand)]
 pub(crate) enum Load {
@@ -32,10 +33,14 @@ pub(crate) enum Load {
 #[derive(Args)]
 pub(crate) struct Targets {
     #[command(flatten)]
-    name: NameFlag,
-    /// Only these nodes, separated by commas
-    #[arg(long, value_delimiter = ',')]
-    nodes: Vec<String>,
+    of: NodesFlags,
+    /// Restart the workloads that use the images, and wait for their rollouts
+    #[arg(long)]
+    restart: bool,
+    /// With --restart, wait at most this long; 0 does not wait
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration::parse)]
+    #[arg(requires = "restart")]
+    wait: Duration,
 }
 
 impl Load {
@@ -55,10 +60,11 @@ impl Load {
                 }
                 archives.iter().try_for_each(|path| check_archive(path))?;
                 let load = async |loader: &Loader<'_>| {
+                    let mut names = Vec::new();
                     for path in &archives {
-                        loader.archive(path).await?;
+                        names.extend(loader.archive(path).await?);
                     }
-                    Ok(())
+                    Ok(names.into())
                 };
                 targets.load(app, load).await
             }
@@ -68,15 +74,15 @@ impl Load {
 
 impl Targets {
     async fn load(
-        mut self,
+        self,
         app: &App,
-        load: impl AsyncFnOnce(&Loader<'_>) -> Result<()>,
+        load: impl AsyncFnOnce(&Loader<'_>) -> Result<Loaded>,
     ) -> Result<()> {
-        self.nodes.retain(|node| !node.is_empty());
-        let (name, interrupt) = (self.name.get(), &app.interrupt);
+        let (name, interrupt) = (self.of.cluster(), &app.interrupt);
         let cluster = interrupt.cancels(app.cluster(&name, "no nodes found for cluster")).await?;
-        let loader = Loader::new(&cluster, &self.nodes)?;
-        let outcome = interrupt.cancels(load(&loader)).await;
+        let loader = Loader::new(&cluster, &self.of.nodes())?;
+        let restart = self.restart.then_some(self.wait);
+        let outcome = interrupt.cancels(loader.follow(load(&loader), restart)).await;
         if interrupt.has_come() {
             loader.clear_up().await;
         }

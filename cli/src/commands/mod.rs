@@ -36,7 +36,7 @@ pub(crate) enum Command {
     /// Create a cluster, a node, a port or a snapshot
     #[command(subcommand)]
     Create(create::Create),
-    /// Delete clusters, nodes, ports, snapshots or caches
+    /// Delete clusters, nodes, images, ports, snapshots or caches
     #[command(subcommand)]
     Delete(delete::Delete),
     /// Check that this machine can run a cluster, or find what is wrong with one

@@ -9,7 +9,7 @@ use k8s_openapi::Resource;
 use k8s_openapi::api::core::v1::{Namespace, Node, Secret, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::api::networking::v1::{Ingress, IngressClass};
-use kube::api::DynamicObject;
+use kube::api::{Api, DynamicObject, ListParams};
 use kube::runtime::watcher::{self, Event};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -17,8 +17,9 @@ use tokio::sync::watch;
 
 use super::client::ControllerClient;
 use super::gateway_api::{Gateway, GatewayClass, GrpcRoute, HttpRoute, ReferenceGrant};
-use super::object::{ObjectExt, resource, text};
+use super::object::{resource, text};
 use crate::Result;
+use crate::kubernetes::{ApiClient, unless_overtaken};
 use crate::util::error::Context;
 
 const RETRY: Duration = Duration::from_secs(2);
@@ -70,11 +71,16 @@ impl<K: Resource + DeserializeOwned> Store<K> {
     }
 }
 
-impl<K: ObjectExt> From<Vec<K>> for Store<K> {
-    fn from(listed: Vec<K>) -> Self {
-        let objects = listed.into_iter().map(|it| ((it.namespace().into(), it.name().into()), it));
-        Self { objects: objects.collect(), has_synced: true }
+/// The objects of a kind as they are now, or none if its CRD is not installed.
+pub(super) async fn list<K: Resource + DeserializeOwned + Default>(
+    api: &ApiClient,
+) -> Result<Store<K>> {
+    let mut store = Store { has_synced: true, ..Store::default() };
+    match Api::all_with(api.kube(), &resource::<K>()).list(&ListParams::default()).await {
+        Ok(listed) => listed.into_iter().for_each(|object| drop(store.apply(object))),
+        absent => unless_overtaken(absent)?,
     }
+    Ok(store)
 }
 
 fn key(object: &DynamicObject) -> (String, String) {

@@ -11,12 +11,14 @@ use serde_json::{Value, json};
 use super::claims;
 use super::client::{Verb, Write};
 use super::object::{ObjectExt, resource};
+use super::pins::PinTable;
 use super::proxy_set::ProxyStates;
 use crate::Error;
 use crate::envoy::{Allocation, Proxy};
 
 pub(super) struct Changes<'a> {
     current: &'a ProxyStates,
+    pins: PinTable,
     /// By purpose. Any other of the controller's is removed.
     pub proxies: BTreeMap<String, Proxy>,
     pub writes: Vec<Write>,
@@ -27,17 +29,24 @@ pub(super) struct Changes<'a> {
 pub(super) struct Problem(pub &'static str, pub String);
 
 impl<'a> Changes<'a> {
-    pub(super) fn new(current: &'a ProxyStates) -> Self {
-        Self { current, proxies: BTreeMap::new(), writes: Vec::new() }
+    pub(super) fn new(current: &'a ProxyStates, pins: PinTable) -> Self {
+        Self { current, pins, proxies: BTreeMap::new(), writes: Vec::new() }
     }
 
     /// Asks for a proxy. Once it is as asked, or has failed to be, returns its addresses or why not.
     /// Its `owners` record its allocation.
     pub(super) fn ensure_proxy(
         &mut self,
-        proxy: Proxy,
+        mut proxy: Proxy,
         owners: &[&impl ObjectExt],
     ) -> Option<Result<&'a [IpAddr], String>> {
+        proxy.pins = self.pins.for_proxy(&proxy.purpose);
+        for owner in owners {
+            let refusal = self.pins.refused.iter().find(|(object, _)| *object == owner.reference());
+            if let Some((_, cause)) = refusal.cloned() {
+                self.warn(*owner, Problem("PortNotPinned", cause));
+            }
+        }
         let outcome = self.current.get(&proxy.purpose).and_then(|state| state.outcome_of(&proxy));
         self.proxies.insert(proxy.purpose.clone(), proxy);
         if let Some(Ok(allocation)) = outcome {

@@ -133,7 +133,7 @@ fn read(object: &dyn ObjectExt) -> Allocation {
     }
 }
 
-fn published(container_port: u16, protocol: Protocol, host_port: u16) -> Port {
+pub(super) fn published(container_port: u16, protocol: Protocol, host_port: u16) -> Port {
     Port { container_port, protocol, host_port, host_address: None }
 }
 

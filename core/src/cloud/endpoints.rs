@@ -4,27 +4,28 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use k8s_openapi::api::networking::v1::Ingress;
+use k8s_openapi::api::core::v1::ObjectReference;
 use serde::Serialize;
 use tokio::time::timeout;
 
-use super::cache::Cache;
-use super::lease::Lease;
-use super::object::{ObjectExt, describe};
-use super::{claims, gateway, ingress, services};
+use super::cache::{self, Cache};
+use super::object::{ObjectExt, describe, text};
+use super::site::Site;
+use super::{claims, gateway, ingress, manager, services};
 use crate::cluster::Cluster;
+use crate::host::Daemon;
 use crate::model::{HelperContainer, labels};
 use crate::{Error, ErrorKind, Result, envoy};
 
 /// The proxies work without the API server, so their listing does not wait long for it.
 const API_LIMIT: Duration = Duration::from_secs(10);
 
-/// One port of a Service, of a Gateway, or of an Ingress.
+/// One port of a Service, of a Gateway, of an Ingress or of a route.
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct Endpoint {
-    /// `Service`, `Gateway` or `Ingress`.
-    pub kind: &'static str,
+    /// `Service`, `Gateway`, `Ingress`, `HTTPRoute` or `GRPCRoute`.
+    pub kind: String,
     /// The object's namespace. An Ingress's is unknown while the API server does not answer.
     pub namespace: Option<String>,
     /// The object's name, likewise.
@@ -35,7 +36,9 @@ pub struct Endpoint {
     pub protocol: &'static str,
     /// Where it is published.
     pub url: String,
-    /// The host names that an Ingress answers to, with `*` for any.
+    /// What leads to the object: that, or for an Ingress or a route a URL with each of its host names.
+    pub urls: Vec<String>,
+    /// The host names that an Ingress or a route answers to, with `*` for any.
     pub hosts: Vec<String>,
     /// Its addresses on the nodes' network.
     pub addresses: Vec<IpAddr>,
@@ -57,50 +60,85 @@ pub async fn endpoints(cluster: &Cluster) -> Result<Vec<Endpoint>> {
     let (published, cache) = tokio::join!(published, list(cluster));
     let (published, reporter) = (published?, cluster.reporter());
     let Ok(cache) = cache.inspect_err(|error| reporter.fault(error)) else { return Ok(published) };
-    let endpoints = by_ingress(published, &cache);
-    let no_provider =
-        (!Lease::is_held(cluster.name())).then(|| match cluster.label(labels::CLOUD_PROVIDER) {
-            Some(_) => cluster.start_hint(),
-            None => format!("run `rekind run cloud-provider --name {}`", cluster.name()),
-        });
+    let endpoints = by_object(published, &cache);
+    let no_provider = (!Daemon::cloud_provider(cluster.name()).is_serving()).then(|| match cluster
+        .label(labels::CLOUD_PROVIDER)
+    {
+        Some(_) => cluster.start_hint(),
+        None => format!("run `rekind run cloud-provider --name {}`", cluster.name()),
+    });
     unserved(&cache, &endpoints, no_provider.as_deref()).iter().for_each(|it| reporter.fault(it));
+    for (object, cause) in &manager::pins(&cache, cluster.label(labels::INGRESS_PORTS)).refused {
+        reporter.warn(format!("{}: {cause}", describe(object)), "correct that annotation");
+    }
     Ok(endpoints)
 }
 
-/// The Services, Ingresses and IngressClasses.
+/// All that decides what is served where.
 async fn list(cluster: &Cluster) -> Result<Cache> {
     let listing = async {
-        let api = cluster.api().await?;
-        let (services, ingresses, classes) = tokio::try_join!(api.list(), api.list(), api.list())?;
-        Ok(Cache {
-            services: services.into(),
-            ingresses: ingresses.into(),
-            ingress_classes: classes.into(),
-            ..Cache::default()
-        })
+        let api = &cluster.api().await?;
+        let (services, ingresses, ingress_classes, gateways) = tokio::try_join!(
+            cache::list(api),
+            cache::list(api),
+            cache::list(api),
+            cache::list(api)
+        )?;
+        let mut all = Cache { services, ingresses, ingress_classes, gateways, ..Cache::default() };
+        if all.gateways.iter().next().is_some() {
+            (all.gateway_classes, all.http_routes, all.grpc_routes, all.namespaces) = tokio::try_join!(
+                cache::list(api),
+                cache::list(api),
+                cache::list(api),
+                cache::list(api)
+            )?;
+        }
+        Ok(all)
     };
     timeout(API_LIMIT, listing).await.map_err(|_| {
-        Error::of(ErrorKind::TimedOut, "the API server does not answer, so Ingresses are not named")
-            .with_hint(format!("run `rekind doctor --name {}`", cluster.name()))
+        Error::of(
+            ErrorKind::TimedOut,
+            "the API server does not answer, so Ingresses and routes are not named",
+        )
+        .with_hint(format!("run `rekind doctor --name {}`", cluster.name()))
     })?
 }
 
-/// Ingresses share a proxy, whose ports become those of each.
-pub(super) fn by_ingress(published: Vec<Endpoint>, cache: &Cache) -> Vec<Endpoint> {
-    let of_one = |ports: &[Endpoint], it: &Ingress| {
-        let (namespace, name) = (&it.metadata.namespace, &it.metadata.name);
-        Vec::from_iter(ports.iter().map(|port| Endpoint {
-            namespace: namespace.clone(),
-            name: name.clone(),
-            hosts: ingress::hosts(it),
-            ..port.clone()
-        }))
-    };
-    let of_kind = |ports: &[Endpoint]| match ports.iter().all(|it| it.kind == "Ingress") {
-        true => ingress::ours(cache).flat_map(|it| of_one(ports, it)).collect(),
-        false => ports.to_vec(),
-    };
-    published.chunk_by(|a, b| a.kind == b.kind).flat_map(of_kind).collect()
+/// Ingresses share a proxy, whose ports become those of each. A Gateway's are also those of its routes.
+pub(super) fn by_object(published: Vec<Endpoint>, cache: &Cache) -> Vec<Endpoint> {
+    let mut all = Vec::new();
+    for ports in published.chunk_by(|a, b| a.container == b.container && a.kind == b.kind) {
+        if ports[0].kind == "Ingress" {
+            for (it, port) in
+                ingress::ours(cache).flat_map(|it| ports.iter().map(move |port| (it, port)))
+            {
+                let mut endpoint = port.serving(it.reference(), &ingress::sites(it));
+                endpoint.urls.retain(|_| ingress::is_meant_for(it, port.port));
+                all.push(endpoint);
+            }
+            continue;
+        }
+        all.extend_from_slice(ports);
+        for port in ports.iter().filter(|it| it.kind == "Gateway") {
+            let object = cache.gateways.get(text(&port.namespace), text(&port.name));
+            let routes = object.into_iter().flat_map(|it| gateway::routes_at(cache, it, port.port));
+            all.extend(routes.map(|(route, sites)| port.serving(route, &sites)));
+        }
+    }
+    all
+}
+
+impl Endpoint {
+    fn serving(&self, object: ObjectReference, sites: &[Site]) -> Self {
+        Self {
+            kind: object.kind.unwrap_or_default(),
+            namespace: object.namespace,
+            name: object.name,
+            urls: sites.iter().map(|site| site.url(&self.url)).collect(),
+            hosts: sites.iter().map(|site| site.host.clone()).collect(),
+            ..self.clone()
+        }
+    }
 }
 
 /// Why Services and Ingresses have no endpoint. `no_provider` says how to start one, if none runs.
@@ -115,7 +153,7 @@ pub(super) fn unserved(
         services.map(ObjectExt::reference).chain(ingresses.map(ObjectExt::reference)).collect();
     pending.retain(|object| {
         let key = (object.kind.as_deref(), &object.namespace, &object.name);
-        !endpoints.iter().any(|it| (Some(it.kind), &it.namespace, &it.name) == key)
+        !endpoints.iter().any(|it| (Some(&*it.kind), &it.namespace, &it.name) == key)
     });
 
     let mut errors = Vec::new();
@@ -152,13 +190,15 @@ async fn endpoints_of(cluster: &Cluster, proxy: &HelperContainer) -> Result<Vec<
     let endpoints = details.ports.iter().map(|port| {
         let host = port.host_address.filter(|address| !address.is_unspecified());
         let host = SocketAddr::new(host.unwrap_or(Ipv4Addr::LOCALHOST.into()), port.host_port);
+        let url = format!("{}://{host}", scheme(port.container_port, port.protocol));
         Endpoint {
-            kind,
+            kind: kind.into(),
             namespace: word(1),
             name: word(2),
             port: port.container_port,
             protocol: port.protocol.as_str(),
-            url: format!("{}://{host}", scheme(port.container_port, port.protocol)),
+            urls: vec![url.clone()],
+            url,
             hosts: Vec::new(),
             addresses: details.networks.iter().flat_map(crate::model::addresses::of).collect(),
             container: proxy.name().into(),

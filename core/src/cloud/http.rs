@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::backends::Upstream;
 use super::certificates::Certificate;
+use super::site::local_alias;
 use crate::envoy::{Listener, Proxy};
 use crate::plan::envoy::{self, extension};
 use crate::util::digest;
@@ -32,6 +33,15 @@ pub(super) struct Rule {
     /// Envoy's route.
     pub route: Value,
     pub upstreams: Vec<Upstream>,
+}
+
+impl Rule {
+    /// A path that it matches, unless it has a pattern.
+    pub(super) fn path(&self) -> Option<&str> {
+        ["path", "prefix", "path_separated_prefix"]
+            .iter()
+            .find_map(|it| self.route["match"][it].as_str())
+    }
 }
 
 /// The greater is tried first.
@@ -121,9 +131,9 @@ fn add_listener(proxy: &mut Proxy, port: u16, servers: &[&VirtualServer]) {
     }
     let by_name: BTreeMap<_, _> =
         servers.iter().flat_map(|it| &it.certificates).flatten().collect();
-    let chain = |(host, certificates): (&String, &Vec<Certificate>)| {
+    let mut chain = |host: &String, certificates: &[Certificate]| {
         json!({
-            "filter_chain_match": { "server_names": Vec::from_iter((host != ANY).then_some(host)) },
+            "filter_chain_match": { "server_names": names(host, |it| by_name.contains_key(it)).filter(|it| it != ANY).collect::<Value>() },
             "transport_socket": tls(proxy, certificates),
             "filters": filters,
         })
@@ -131,7 +141,7 @@ fn add_listener(proxy: &mut Proxy, port: u16, servers: &[&VirtualServer]) {
     let hang_up = extension("filters.network.direct_response.v3.Config", json!({}));
     let config = json!({
         "listener_filters": [extension("filters.listener.tls_inspector.v3.TlsInspector", json!({}))],
-        "filter_chains": by_name.into_iter().map(chain).collect::<Value>(),
+        "filter_chains": by_name.iter().map(|(host, certificates)| chain(host, certificates)).collect::<Value>(),
         "default_filter_chain": { "filters": [hang_up] },
     });
     proxy.listeners.push(Listener::new(port, Protocol::Tcp, "https", config));
@@ -165,7 +175,13 @@ fn virtual_hosts(servers: &[&VirtualServer]) -> Vec<Value> {
         let mut rules: Vec<_> = rules.filter(|(pattern, _)| covers(pattern, host)).collect();
         rules.sort_by_key(|(pattern, rule)| Reverse((specificity(pattern), rule.rank)));
         let routes: Vec<_> = rules.into_iter().map(|(_, rule)| &rule.route).collect();
-        json!({ "name": host, "domains": [host], "routes": routes })
+        let domains = Vec::from_iter(names(host, |it| hosts.contains(it)));
+        json!({ "name": host, "domains": domains, "routes": routes })
     };
-    hosts.into_iter().map(virtual_host).collect()
+    hosts.iter().copied().map(virtual_host).collect()
+}
+
+/// A host's name and its alias. Envoy would refuse all for one name that two have.
+fn names(host: &str, is_taken: impl Fn(&String) -> bool) -> impl Iterator<Item = String> {
+    std::iter::once(host.into()).chain(local_alias(host).filter(|it| !is_taken(it)))
 }

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::networking::v1::{HTTPIngressPath, Ingress, IngressBackend, IngressClass};
+use k8s_openapi::api::networking::v1::{
+    HTTPIngressPath, Ingress, IngressBackend, IngressClass, IngressRule,
+};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use rekind_plugin_api::message::Protocol;
 use serde_json::{Value, json};
@@ -14,6 +16,7 @@ use super::changes::{Changes, Problem, with_hint};
 use super::claims::{self, Owner};
 use super::http::{self, ANY, Path, Rank, Rule, VirtualServer};
 use super::object::{LoadBalanced, ObjectExt, text};
+use super::site::Site;
 use crate::Error;
 
 pub(super) const PURPOSE: &str = "ingress";
@@ -23,6 +26,7 @@ const CONTROLLER: &str = "kind.sigs.k8s.io/ingress-controller";
 const IS_DEFAULT: &str = "ingressclass.kubernetes.io/is-default-class";
 const HTTP: u16 = 80;
 const HTTPS: u16 = 443;
+pub(super) const PORTS: [(u16, Protocol); 2] = [(HTTP, Protocol::Tcp), (HTTPS, Protocol::Tcp)];
 
 pub(super) fn has_synced(cache: &Cache) -> bool {
     cache.nodes.has_synced
@@ -37,7 +41,7 @@ pub(super) fn owners(cache: &Cache) -> impl Iterator<Item = Owner<'_>> {
     ours(cache).map(|ingress| Owner {
         purpose: PURPOSE.into(),
         object: ingress,
-        ports: [HTTP, HTTPS].map(|port| (port, Protocol::Tcp)).into(),
+        ports: PORTS.into(),
         addresses: ingress.ingress_points().into_iter().flatten().collect(),
     })
 }
@@ -159,16 +163,23 @@ fn unmatched(cache: &Cache) -> impl Iterator<Item = &Ingress> {
     })
 }
 
-/// The host names that it answers to, in its own order.
-pub(super) fn hosts(ingress: &Ingress) -> Vec<String> {
-    let named = ingress.spec().rules.iter().flatten().map(|it| it.host.as_deref().unwrap_or(ANY));
-    let mut hosts = Vec::new();
-    for host in named.chain(ingress.spec().default_backend.as_ref().map(|_| ANY)) {
-        if !hosts.contains(&host) {
-            hosts.push(host);
-        }
-    }
-    hosts.into_iter().map(Into::into).collect()
+/// The host names that it answers to, in its own order, each with its shortest path.
+pub(super) fn sites(ingress: &Ingress) -> Vec<Site> {
+    let rules = ingress.spec().rules.iter().flatten();
+    let of_rule = |rule: &IngressRule| {
+        let paths = rule.http.iter().flat_map(|http| &http.paths).map(|it| text(&it.path));
+        Site::new(
+            rule.host.as_deref().unwrap_or(ANY),
+            paths.min_by_key(|it| it.len()).unwrap_or_default(),
+        )
+    };
+    let fallback = ingress.spec().default_backend.as_ref().map(|_| Site::new(ANY, ""));
+    Site::one_for_each_host(rules.map(of_rule).chain(fallback))
+}
+
+/// Whether it has a certificate of its own, or needs none at that port.
+pub(super) fn is_meant_for(ingress: &Ingress, port: u16) -> bool {
+    port != HTTPS || ingress.spec().tls.as_ref().is_some_and(|it| !it.is_empty())
 }
 
 fn upstream(
@@ -220,7 +231,8 @@ fn matcher(host: &str, path: &HTTPIngressPath) -> (Path, Value) {
     };
     // Here a wildcard stands for one label, and to Envoy for any number.
     if let Some(domain) = host.strip_prefix("*.") {
-        let regex = format!("(?i)[^.]+[.]{}(:[0-9]+)?", regex_syntax::escape(domain));
+        let regex =
+            format!("(?i)[^.]+[.]{}([.]localhost)?(:[0-9]+)?", regex_syntax::escape(domain));
         matcher["headers"] =
             json!([{ "name": ":authority", "string_match": { "safe_regex": { "regex": regex } } }]);
     }

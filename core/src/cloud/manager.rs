@@ -15,15 +15,16 @@ use tokio_util::sync::CancellationToken;
 use super::cache::{self, Cache, Store};
 use super::certificates::Certificate;
 use super::changes::Changes;
-use super::claims::{self, Claims};
+use super::claims::{self, Claims, Owner};
 use super::client::ControllerClient;
-use super::lease::Lease;
+use super::pins::{self, PinTable};
 use super::proxy_set::ProxySet;
 use super::{Channel, Options, crds, gateway, ingress, nodes, services};
 use crate::Result;
 use crate::cluster::{Cluster, remove_helpers};
 use crate::envoy::Proxies;
-use crate::model::NodeContainer;
+use crate::host::Lease;
+use crate::model::{NodeContainer, labels};
 
 const HEARTBEAT: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_secs(2);
@@ -38,6 +39,7 @@ pub(super) async fn run(
     stop: &CancellationToken,
 ) -> Result<()> {
     let (name, engine) = (cluster.name(), cluster.engine());
+    lease.announce()?;
     let proxies = Arc::new(Proxies::new(cluster, options.image.as_deref(), options.listen_address));
     let until_deleted = async {
         let mut known = cluster.clone();
@@ -152,10 +154,23 @@ async fn probe(cluster: &Cluster, client: &ControllerClient) -> Result<String> {
     }
 }
 
+fn owners(cache: &Cache) -> impl Iterator<Item = Owner<'_>> {
+    services::owners(cache).chain(ingress::owners(cache)).chain(gateway::owners(cache))
+}
+
 /// What the Services, Ingresses and Gateways claim.
 pub(super) fn claims(cache: &Cache, low_ports: bool) -> Claims {
-    let owners = services::owners(cache).chain(ingress::owners(cache));
-    Claims::of(owners.chain(gateway::owners(cache)), low_ports)
+    Claims::of(owners(cache), low_ports)
+}
+
+/// What they have pinned. `of_ingress` is the cluster's label.
+pub(super) fn pins(cache: &Cache, of_ingress: Option<&str>) -> PinTable {
+    let mut table = PinTable::default();
+    let preset = pins::parse(of_ingress.unwrap_or_default(), &ingress::PORTS);
+    // rekind has written that label, so it is valid.
+    let _ = preset.and_then(|ports| table.grant(ingress::PURPOSE, ports, "the cluster's Settings"));
+    table.grant_to(owners(cache));
+    table
 }
 
 /// What the controllers share.
@@ -201,8 +216,12 @@ impl Manager<'_> {
             drop(timeout(CLAIMS_LIMIT, cache.wait_for(|it| self.knows_claims(it))).await);
             let mut set = ProxySet::adopt(self.proxies, purpose, self.options).await;
             loop {
-                let mut changes = Changes::new(set.states());
-                reconcile(&cache.borrow_and_update(), &mut changes);
+                let pins = pins(
+                    &cache.borrow_and_update(),
+                    self.proxies.cluster.label(labels::INGRESS_PORTS),
+                );
+                let mut changes = Changes::new(set.states(), pins);
+                reconcile(&cache.borrow(), &mut changes);
                 let Changes { proxies, writes, .. } = changes;
                 set.reconcile(proxies, || claims(&cache.borrow(), self.low_ports));
                 self.client.write_all(writes).await;

@@ -16,12 +16,13 @@ mod gateway;
 mod gateway_api;
 mod http;
 mod ingress;
-mod lease;
 mod manager;
 mod nodes;
 mod object;
+mod pins;
 mod proxy_set;
 mod services;
+mod site;
 #[cfg(test)]
 mod tests;
 
@@ -36,15 +37,13 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio_util::sync::CancellationToken;
 
-use self::lease::Lease;
 use crate::cluster::Cluster;
 use crate::engine::plugin::Providers;
-use crate::host::Journal;
-use crate::model::labels;
+use crate::host::{Daemon, Journal};
 use crate::{Error, Reporter, Result};
 
 pub use self::endpoints::{Endpoint, endpoints};
-pub(crate) use self::lease::{dismiss, forget, log_path};
+pub(crate) use self::pins::PINNED_PORTS;
 
 const DISCOVERY: Duration = Duration::from_secs(3);
 
@@ -143,7 +142,7 @@ pub async fn run(
                     if !served.contains(cluster.name())
                         && cluster.running_control_plane().is_ok()
                         && !Journal::exists(cluster.name())
-                        && let Ok(lease) = Lease::take(cluster.name())
+                        && let Ok(lease) = Daemon::cloud_provider(cluster.name()).lease()
                     {
                         served.insert(cluster.name().to_owned());
                         let stop = &stop;
@@ -171,15 +170,11 @@ pub async fn run_for(
     bundles::check(options)?;
     cluster.running_control_plane()?;
     let stop = CancellationToken::new();
-    let mut serving = pin!(manager::run(cluster, options, Lease::take(cluster.name())?, &stop));
+    let lease = Daemon::cloud_provider(cluster.name()).lease()?;
+    let mut serving = pin!(manager::run(cluster, options, lease, &stop));
     tokio::select! {
         outcome = &mut serving => return outcome,
         () = ended => stop.cancel(),
     }
     serving.await
-}
-
-/// Whether a cluster was made with a cloud provider, and none serves it now.
-pub(crate) fn is_missing(cluster: &Cluster) -> bool {
-    cluster.label(labels::CLOUD_PROVIDER).is_some() && !Lease::is_held(cluster.name())
 }

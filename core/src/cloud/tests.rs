@@ -8,7 +8,7 @@ use super::cache::Cache;
 use super::certificates::Certificate;
 use super::changes::Changes;
 use super::client::Verb;
-use super::endpoints::{Endpoint, by_ingress, unserved};
+use super::endpoints::{Endpoint, by_object, unserved};
 use super::gateway_api::GROUP;
 use super::object::{describe, text};
 use super::proxy_set::{ProxyState, ProxyStates};
@@ -45,13 +45,13 @@ fn cache(objects: impl IntoIterator<Item = (&'static str, &'static str, Value)>)
 /// publish 80 as 8080.
 fn settle(cache: &Cache, reconcile: fn(&Cache, &mut Changes)) -> (Vec<Proxy>, Value) {
     let none = ProxyStates::new();
-    let mut first = Changes::new(&none);
+    let mut first = Changes::new(&none, Default::default());
     reconcile(cache, &mut first);
     let ports = vec![Port { container_port: 80, host_port: 8080, ..Port::default() }];
     let allocation = Allocation { addresses: vec![[10, 0, 0, 9].into()], ports };
     let run = |proxy| ProxyState::settled(proxy, Ok(allocation.clone()));
     let states = first.proxies.into_iter().map(|(purpose, it)| (purpose, run(it))).collect();
-    let mut second = Changes::new(&states);
+    let mut second = Changes::new(&states, Default::default());
     reconcile(cache, &mut second);
     let mut patches = json!({});
     for write in second.writes {
@@ -297,12 +297,13 @@ fn ingress_class(controller: &str) -> Value {
 
 fn endpoint(kind: &'static str, name: Option<&str>, port: u16) -> Endpoint {
     Endpoint {
-        kind,
+        kind: kind.into(),
         namespace: name.map(|_| "a".into()),
         name: name.map(Into::into),
         port,
         protocol: "tcp",
-        url: String::new(),
+        url: format!("http://127.0.0.1:{port}"),
+        urls: Vec::new(),
         hosts: Vec::new(),
         addresses: Vec::new(),
         container: String::new(),
@@ -310,10 +311,12 @@ fn endpoint(kind: &'static str, name: Option<&str>, port: u16) -> Endpoint {
 }
 
 #[test]
-fn each_ingress_is_listed_with_its_name_and_hosts() {
+fn each_ingress_is_listed_with_its_name_and_a_url_for_each_host() {
+    let rule = |host, path| json!({ "host": host, "http": { "paths": [{ "path": path }] } });
     let (mut shop, mut rest) = (of_class("ours"), of_class("ours"));
     shop["spec"]["rules"] =
-        json!([{ "host": "b.test" }, { "host": "a.test" }, { "host": "b.test" }]);
+        json!([rule("b.test", "/b/c"), rule("a.localhost", "/"), rule("b.test", "/b")]);
+    rest["spec"]["tls"] = json!([{}]);
     rest["spec"]["defaultBackend"] = json!({});
     let cache = cache([
         ("IngressClass", "ours", ingress_class("kind.sigs.k8s.io/ingress-controller")),
@@ -327,17 +330,43 @@ fn each_ingress_is_listed_with_its_name_and_hosts() {
         endpoint("Service", Some("web"), 80),
     ];
     let row = |it: Endpoint| {
-        format!("{}/{} {} {:?}", text(&it.namespace), text(&it.name), it.port, it.hosts)
+        format!(
+            "{}/{} {} {}",
+            text(&it.namespace),
+            text(&it.name),
+            it.hosts.join(","),
+            it.urls.join(",")
+        )
     };
     assert_eq!(
-        Vec::from_iter(by_ingress(published, &cache).into_iter().map(row)),
+        Vec::from_iter(by_object(published, &cache).into_iter().map(row)),
         [
-            r#"a/shop 80 ["b.test", "a.test"]"#,
-            r#"a/shop 443 ["b.test", "a.test"]"#,
-            r#"b/rest 80 ["*"]"#,
-            r#"b/rest 443 ["*"]"#,
-            "a/web 80 []",
+            "a/shop b.test,a.localhost http://b.test.localhost:80/b,http://a.localhost:80",
+            "a/shop b.test,a.localhost ",
+            "b/rest * http://127.0.0.1:80",
+            "b/rest * http://127.0.0.1:443",
+            "a/web  ",
         ]
+    );
+}
+
+#[test]
+fn a_host_port_is_pinned_for_the_settings_or_else_for_whoever_asks_first() {
+    let pinning = |text: &str| {
+        balanced(json!({ "metadata": { "annotations": { "rekind.dev/pinned-ports": text } } }))
+    };
+    let cache = cache([
+        ("Service", "a/a", pinning("80=1")),
+        ("Service", "a/b", pinning("1")),
+        ("Service", "a/c", pinning("2")),
+    ]);
+    let table = manager::pins(&cache, Some("80=2"));
+    let own =
+        |purpose| Vec::from_iter(table.for_proxy(purpose).own.ports.iter().map(|it| it.host_port));
+    assert_eq!(["service/a/a", "service/a/b", "ingress"].map(own), [vec![1], vec![], vec![2]]);
+    assert_eq!(
+        Vec::from_iter(table.refused.iter().map(|(_, cause)| cause.rsplit(": ").next().unwrap())),
+        ["80=1 is pinned by Service a/a", "80=2 is pinned by the cluster's Settings"]
     );
 }
 
@@ -377,7 +406,7 @@ fn an_ingress_whose_class_does_not_exist_gets_a_warning_unless_a_controller_has_
         ("Ingress", "a/early", of_class("cloud-provider-kind")),
     ]);
     let none = ProxyStates::new();
-    let mut changes = Changes::new(&none);
+    let mut changes = Changes::new(&none, Default::default());
     ingress::reconcile(&cache, &mut changes, true, &Certificate::self_signed().unwrap());
     let events = changes.writes.iter().filter_map(|write| match write.verb {
         Verb::Event { warning: true, reason, .. } => {

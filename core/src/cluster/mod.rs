@@ -14,7 +14,7 @@ pub use self::summary::{ClusterSummary, NodeSummary, ports, summary};
 use std::collections::BTreeMap;
 
 use crate::engine::Engine;
-use crate::host::Journal;
+use crate::host::{Daemon, Grant, Journal};
 use crate::kubernetes::ApiClient;
 use crate::model::{HelperContainer, NodeContainer, NodeRole, addresses, labels};
 use crate::node::NodeShell;
@@ -125,6 +125,19 @@ impl Cluster {
     /// A label that is the same on all of its containers that have it.
     pub(crate) fn label(&self, key: &str) -> Option<&str> {
         self.nodes.iter().find_map(|node| node.label(key))
+    }
+
+    pub(crate) fn has_engine_images(&self) -> bool {
+        self.label(labels::ENGINE_IMAGES).is_some()
+    }
+
+    /// Those that should run for as long as it does.
+    pub(crate) fn daemons(&self) -> Vec<Daemon> {
+        let name = self.name();
+        let cloud = self.label(labels::CLOUD_PROVIDER).map(|_| Daemon::cloud_provider(name));
+        let images = self.has_engine_images().then(|| Daemon::engine_images(name));
+        let services = Grant::all(name).into_iter().map(|grant| grant.daemon(name));
+        cloud.into_iter().chain(images).chain(services).collect()
     }
 
     pub(crate) async fn network(&self) -> Result<String> {

@@ -4,7 +4,7 @@ use rekind_plugin_api::message::Proxies;
 use serde_json::Value;
 
 use super::Cluster;
-use crate::model::paths::{CONTAINERD_CONFIG, RECORD};
+use crate::model::paths::{CONTAINERD_CONFIG, RECORD, REGISTRY_LOGINS};
 use crate::util::secrets::{Secrets, is_credential};
 use crate::util::yaml;
 
@@ -16,7 +16,8 @@ const HOSTS_FILES: &str = "/etc/containerd/*/*/hosts.toml";
 pub(crate) async fn of(cluster: &Cluster) -> Secrets {
     let engine = cluster.engine();
     let nodes = cluster.kubernetes_nodes().map(async |node| {
-        let read = ["/bin/sh", "-c", READ, "sh", RECORD, CONTAINERD_CONFIG, HOSTS_FILES];
+        let read =
+            ["/bin/sh", "-c", READ, "sh", RECORD, CONTAINERD_CONFIG, REGISTRY_LOGINS, HOSTS_FILES];
         tokio::join!(engine.inspect(node.name()), engine.command(node.name(), read).run())
     });
     let (info, nodes) = tokio::join!(engine.info(), futures_util::future::join_all(nodes));

@@ -34,7 +34,7 @@ pub(crate) fn added_node(
         sibling.mounts.iter().filter(|it| !holds_own_state(it, &forecast)).cloned().collect()
     });
     let node = NodeConfig {
-        mounts: mounts.unwrap_or_default(),
+        mounts: mounts.unwrap_or_else(|| config.settings.mounts.clone()),
         resources: own.over(&config.settings.resources),
         ..NodeConfig::plain(name.unwrap_or_default(), role, image.unwrap_or_default())
     };

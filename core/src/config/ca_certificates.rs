@@ -1,15 +1,16 @@
 //! Certificate authorities that nodes are to trust.
 
-use std::io::Read;
+use std::fs::File;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
 use super::field::Field;
+use super::file::read_limited;
 use super::findings::shown;
 
-const MAX_BYTES: u64 = 1 << 20;
+const MAX_BYTES: usize = 1 << 20;
 
 /// Each certificate of a file, in PEM. Whatever else is in the file, such as a key, is left there.
 pub(super) fn read(field: &Field) -> Vec<String> {
@@ -21,10 +22,9 @@ pub(super) fn read(field: &Field) -> Vec<String> {
 }
 
 fn certificates(path: &str) -> Result<Vec<String>, String> {
-    let mut bytes = Vec::new();
-    let read =
-        std::fs::File::open(path).and_then(|it| it.take(MAX_BYTES + 1).read_to_end(&mut bytes));
-    if read.map_err(|error| format!("cannot be read: {error}"))? as u64 > MAX_BYTES {
+    let read = File::open(path).and_then(|file| read_limited(file, MAX_BYTES));
+    let bytes = read.map_err(|error| format!("cannot be read: {error}"))?;
+    if bytes.len() > MAX_BYTES {
         return Err("is larger than 1 MiB".into());
     }
     match CertificateDer::pem_slice_iter(&bytes).collect::<Result<Vec<_>, _>>() {

@@ -4,7 +4,7 @@ use super::field::Field;
 use super::findings::shown;
 use super::ports::HostPorts;
 use super::{API_VERSION, Config, Overrides, Settings};
-use super::{names, networking, nodes, patches, schema, settings, subnets};
+use super::{mounts, names, networking, nodes, patches, schema, settings, subnets};
 use crate::Result;
 
 const DEFAULT_NAME: &str = "kind";
@@ -62,6 +62,7 @@ pub(super) fn read<'a>(
     let mut nodes =
         nodes::read(&nodes, name, networking.family, (shape, overrides), &mut host_ports);
     nodes::give_resources(&mut nodes, name, &settings.resources, shape, document.findings());
+    mounts::give(&mut nodes, &settings.mounts, &Field::absent(document.findings()));
     let config = Config {
         name: name.into(),
         nodes,

@@ -7,7 +7,9 @@ mod added_node;
 mod ca_certificates;
 mod cluster;
 mod field;
+mod file;
 mod findings;
+mod manifests;
 mod mounts;
 mod names;
 mod networking;
@@ -69,12 +71,24 @@ pub struct Overrides {
     pub registry: Option<String>,
     /// Added to `registryCaches`.
     pub registry_caches: Vec<String>,
+    /// Added to `registryLogins`.
+    pub registry_logins: Vec<String>,
     /// As `registryImage`.
     pub registry_image: Option<String>,
     /// Added to `caCertificates`.
     pub ca_certificates: Vec<String>,
     /// As `fromSnapshot`.
     pub from_snapshot: Option<String>,
+    /// Added to `apply`.
+    pub apply: Vec<String>,
+    /// Switches on `engineImages`.
+    pub engine_images: bool,
+    /// Switches on `metrics`.
+    pub metrics: bool,
+    /// As `ingressPorts`.
+    pub ingress_ports: Vec<String>,
+    /// Added to `mounts`.
+    pub mounts: Vec<String>,
 }
 
 /// Reads the file at `path`, or standard input if that is `-`. With no path, or an empty one,

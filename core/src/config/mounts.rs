@@ -1,6 +1,6 @@
-//! A node's `extraMounts`.
+//! A node's `extraMounts`, and the `mounts` of every node.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{self, Path};
 
 use rekind_plugin_api::message::Mount;
@@ -8,6 +8,7 @@ use rekind_plugin_api::message::Mount;
 use super::field::Field;
 use super::findings::shown;
 use super::schema;
+use crate::model::NodeConfig;
 use crate::model::paths::components;
 
 pub(super) fn read(list: &Field) -> Vec<Mount> {
@@ -53,6 +54,45 @@ pub(super) fn read(list: &Field) -> Vec<Mount> {
     mounts
 }
 
+/// `HOST:NODE`, and perhaps `:ro`. The host's path may have colons, as it does on Windows.
+pub(super) fn short(field: &Field) -> Option<Mount> {
+    let parse = |text: &str| {
+        let (paths, read_only) = match text.rsplit_once(':')? {
+            (paths, mode @ ("ro" | "rw")) => (paths, mode == "ro"),
+            _ => (text, false),
+        };
+        let (host, node) = paths.rsplit_once(':').filter(|(host, _)| !host.is_empty())?;
+        // A shell leaves the tilde of `--mount=~/src:/src` alone.
+        let source = match Path::new(host).strip_prefix("~") {
+            Ok(rest) => std::env::home_dir()?.join(rest).to_str()?.into(),
+            Err(_) => absolute(host)?,
+        };
+        let is_valid = node.starts_with('/') && !components(node).is_empty();
+        is_valid.then(|| Mount { source, target: node.into(), read_only, ..Mount::default() })
+    };
+    field.parsed(
+        parse,
+        "is no mount; write HOST:NODE or HOST:NODE:ro, where NODE is an absolute path other than /",
+    )
+}
+
+/// Gives every node the `shared` mounts.
+pub(super) fn give(nodes: &mut [NodeConfig], shared: &[Mount], field: &Field) {
+    let mut clashes = BTreeSet::new();
+    for node in nodes {
+        for mount in shared {
+            match node.mounts.iter().find(|it| components(&it.target) == components(&mount.target))
+            {
+                None => node.mounts.push(mount.clone()),
+                Some(other) => clashes.extend((other != mount).then_some(&mount.target)),
+            }
+        }
+    }
+    for target in clashes {
+        field.fault(format!("duplicate mount point {}; mount one path there", shown(target)));
+    }
+}
+
 /// Whether it exists is for the engine to say, whose machine may be another.
 fn source(field: &Field) -> String {
     let given = field.text().unwrap_or_else(|| {
@@ -65,15 +105,16 @@ fn source(field: &Field) -> String {
             "write the path in full, or pass the file through envsubst",
         );
     }
+    absolute(given).unwrap_or_else(|| {
+        field.fault("cannot be resolved in the working directory; use an absolute path");
+        given.into()
+    })
+}
+
+fn absolute(given: &str) -> Option<String> {
     // On Windows too, a leading slash means a path on the engine's machine.
     if given.starts_with('/') || Path::new(given).is_absolute() {
-        return given.into();
+        return Some(given.into());
     }
-    match path::absolute(given).map(|path| path.into_os_string().into_string()) {
-        Ok(Ok(absolute)) => absolute,
-        _ => {
-            field.fault("cannot be resolved in the working directory; use an absolute path");
-            given.into()
-        }
-    }
+    path::absolute(given).ok()?.into_os_string().into_string().ok()
 }

@@ -22,6 +22,7 @@ pub(super) fn kubeadm(merge: &Field, json: &Field) -> KubeadmPatches {
 
 pub(super) fn containerd(merge: &Field, json: &Field) -> ContainerdPatches {
     ContainerdPatches {
+        first_mirror: None,
         merge: patches(merge, containerd::check_merge_patch),
         json: patches(json, containerd::check_json_patch),
     }

@@ -39,7 +39,7 @@ pub(super) const MOUNT: [&str; 5] =
 pub(super) const PORT_MAPPING: [&str; 4] =
     ["containerPort", "hostPort", "listenAddress", "protocol"];
 pub(super) const JSON_PATCH: [&str; 4] = ["group", "version", "kind", "patch"];
-pub(super) const SETTINGS: [&str; 21] = [
+pub(super) const SETTINGS: [&str; 27] = [
     "apiVersion",
     "kind",
     "kubeadmAPIVersion",
@@ -61,6 +61,12 @@ pub(super) const SETTINGS: [&str; 21] = [
     "caCertificates",
     "fromSnapshot",
     "layerStore",
+    "apply",
+    "registryLogins",
+    "engineImages",
+    "metrics",
+    "ingressPorts",
+    "mounts",
 ];
 pub(super) const RESOURCES: [&str; 3] = ["cpus", "memory", "devices"];
 

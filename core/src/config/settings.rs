@@ -4,8 +4,11 @@ use ipnet::Ipv4Net;
 
 use super::field::Field;
 use super::findings::{Findings, shown};
-use super::{Overrides, Resources, Settings, ca_certificates, names, releases, resources, schema};
-use crate::model::PortForward;
+use super::{
+    Overrides, Resources, Settings, ca_certificates, manifests, mounts, names, releases, resources,
+    schema,
+};
+use crate::model::{PortForward, Reference};
 use crate::plan::registry;
 
 pub(super) const GROUP: &str = "rekind.dev";
@@ -34,15 +37,25 @@ pub(super) fn read<'a>(
         _, _, kubeadm_api, load_balancer_image, user_namespaces, cloud_provider,
         kubernetes_version, control_planes, workers, cpus, memory, devices, nodes, subnet, ports,
         registry, registry_caches, registry_image, ca_certificates, from_snapshot, layer_store,
+        apply, registry_logins, engine_images, metrics, ingress_ports, mounts,
     ] = find(documents).unwrap_or_else(|| Field::absent(findings)).fields(schema::SETTINGS);
     let given = |field: Field<'a>, flag: &'a Option<String>| field.overridden_by(flag.as_deref());
     let image = |field, flag| names::image(&given(field, flag)).map(String::from);
+    let registry = given(registry, &overrides.registry);
+    let registry = registry.parsed(registry_port, "is neither a port nor true or false").flatten();
+    let ingress_ports = pinned_ports(&ingress_ports, &overrides.ingress_ports);
 
     let settings = Settings {
         prefer_v1beta4: prefers_v1beta4(&given(kubeadm_api, &overrides.kubeadm_api_version)),
         load_balancer_image: image(load_balancer_image, &overrides.load_balancer_image),
         user_namespaces: user_namespaces.boolean().unwrap_or_default() || overrides.user_namespaces,
-        cloud_provider: cloud_provider.boolean().unwrap_or_default() || overrides.cloud_provider,
+        cloud_provider: cloud_provider.boolean().unwrap_or_default()
+            || overrides.cloud_provider
+            || !ingress_ports.is_empty(),
+        ingress_ports,
+        engine_images: engine_images.boolean().unwrap_or_default() || overrides.engine_images,
+        metrics: metrics.boolean().unwrap_or_default() || overrides.metrics,
+        mounts: listed(&mounts, &overrides.mounts).iter().filter_map(mounts::short).collect(),
         has_no_layer_store: given(layer_store, &overrides.layer_store)
             .parsed(switch, "is neither true nor false")
             == Some(false),
@@ -54,15 +67,18 @@ pub(super) fn read<'a>(
         subnet: given(subnet, &overrides.subnet)
             .parsed(node_subnet, "is no IPv4 subnet from /8 to /29, such as 10.77.0.0/24"),
         ports: listed(&ports, &overrides.ports).iter().filter_map(forward).collect(),
-        registry_port: given(registry, &overrides.registry)
-            .parsed(registry_port, "is neither a port nor true or false")
-            .flatten(),
+        registry_port: registry.map(|chosen| chosen.unwrap_or(DEFAULT_REGISTRY_PORT)),
+        registry_may_move: registry == Some(None),
         registry_caches: upstreams(&listed(&registry_caches, &overrides.registry_caches)),
+        registry_logins: (listed(&registry_logins, &overrides.registry_logins).iter())
+            .filter_map(login)
+            .collect(),
         registry_image: image(registry_image, &overrides.registry_image),
         ca_certificates: (listed(&ca_certificates, &overrides.ca_certificates).iter())
             .flat_map(ca_certificates::read)
             .collect(),
         from_snapshot: given(from_snapshot, &overrides.from_snapshot).text().map(Into::into),
+        manifests: listed(&apply, &overrides.apply).iter().filter_map(manifests::read).collect(),
         keeps_load_balancer: false,
     };
     let count = |field, flag, least| {
@@ -117,9 +133,26 @@ fn switch(text: &str) -> Option<bool> {
     }
 }
 
-fn registry_port(text: &str) -> Option<Option<u16>> {
-    let by_default = switch(text).map(|is_on| is_on.then_some(DEFAULT_REGISTRY_PORT));
-    by_default.or_else(|| text.parse().ok().filter(|port| *port != 0).map(Some))
+/// Whether there is a registry, and then whether its port is chosen.
+fn registry_port(text: &str) -> Option<Option<Option<u16>>> {
+    switch(text).map(|is_on| is_on.then_some(None)).or_else(|| Some(Some(Some(port(text)?))))
+}
+
+fn port(text: &str) -> Option<u16> {
+    text.parse().ok().filter(|port| *port != 0)
+}
+
+/// The flag's ports take the place of the list's.
+fn pinned_ports<'a>(list: &Field<'a>, flags: &'a [String]) -> Vec<u16> {
+    let list = if flags.is_empty() { list } else { &Field::absent(list.findings()) };
+    let parse = |field: &Field| field.parsed(port, "is no port for the Ingress; use 1 to 65535");
+    let ports = Vec::from_iter(listed(list, flags).iter().filter_map(parse));
+    if ports.len() > 2 || matches!(ports[..], [http, https] if http == https) {
+        list.fault(
+            "the Ingress takes one host port for HTTP, and then at most one other for HTTPS",
+        );
+    }
+    ports
 }
 
 fn forward(field: &Field) -> Option<PortForward> {
@@ -142,6 +175,18 @@ fn upstreams(fields: &[Field]) -> Vec<String> {
         }
     }
     upstreams.into_values().collect()
+}
+
+/// A bad one is not shown, since it may be a whole login.
+fn login(field: &Field) -> Option<String> {
+    let registry = field.text()?.trim_start_matches("https://").trim_end_matches('/');
+    let as_image = format!("{registry}/image").parse::<Reference>().ok();
+    // A word with no dot and no port would be a user of Docker Hub.
+    if as_image.is_none_or(|it| registry.split('/').next() != Some(it.registry())) {
+        field.fault("a registry to log in to is a host, such as ghcr.io or docker.io, with no user or password");
+        return None;
+    }
+    Some(registry.into())
 }
 
 fn find<'a>(documents: impl Iterator<Item = Field<'a>>) -> Option<Field<'a>> {

@@ -1,9 +1,10 @@
 //! From a file, as people save it, to YAML documents.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::Path;
 
+use super::file::read_limited;
 use super::findings::Findings;
 use super::settings;
 use crate::util::error::Context;
@@ -15,18 +16,15 @@ const MAX_BYTES: usize = 1 << 20;
 /// The content, cut off just past the limit, and a name for messages.
 pub(super) fn read(path: &Path) -> Result<(Vec<u8>, String)> {
     let (content, origin) = if path == Path::new("-") {
-        (read_limited(io::stdin()), "<stdin>".into())
+        (read_limited(io::stdin(), MAX_BYTES), "<stdin>".into())
     } else {
-        (File::open(path).and_then(read_limited), path.display().to_string())
+        (
+            File::open(path).and_then(|file| read_limited(file, MAX_BYTES)),
+            path.display().to_string(),
+        )
     };
     let bytes = content.context(format_args!("error reading file {origin}"));
     Ok((bytes.map_err(|e| e.with_hint("give a config file's path, or - for stdin"))?, origin))
-}
-
-fn read_limited(source: impl Read) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    source.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    Ok(bytes)
 }
 
 pub(super) fn documents(bytes: &[u8], findings: &Findings) -> Result<Vec<Node>> {

@@ -114,6 +114,24 @@ pub(super) async fn file_systems(fixture: &Fixture) -> Checked {
     Ok(())
 }
 
+pub(super) async fn sizes(fixture: &Fixture) -> Checked {
+    const MIB: u64 = 1 << 20;
+    let name = fixture.container(PLAIN);
+    let measure = async || {
+        let sizes = fixture.engine.sizes(vec![name.clone(), fixture.container(MISSING)]).await?;
+        let sizes = sizes.ok_or(Miss::Skip("the provider does not claim \"sizes\""))?;
+        require!(sizes.keys().eq([&name]), "it has measured {:?}", sizes.keys());
+        Ok::<_, Miss>(sizes[&name])
+    };
+    let before = measure().await?;
+    fixture
+        .shell(PLAIN, "printf %2097152s . >/bin/measured; cat /bin/measured >/data/measured")
+        .await?;
+    let growth = measure().await?.saturating_sub(before);
+    require!((4 * MIB..5 * MIB).contains(&growth), "4 MiB of files add {growth} bytes");
+    Ok(())
+}
+
 pub(super) async fn read_only_mount(fixture: &Fixture) -> Checked {
     if fixture.plain.get()?.mounts.is_empty() {
         return Err(Miss::Skip("the engine is on another machine"));

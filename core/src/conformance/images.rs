@@ -1,5 +1,7 @@
 //! Requirements on images.
 
+use std::collections::BTreeMap;
+
 use rekind_plugin_api::message::{Commit, Empty, Image, capability};
 use rekind_plugin_api::{Call, ErrorKind, pipe};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -42,19 +44,40 @@ pub(super) async fn inspect(fixture: &Fixture) -> Checked {
 
 pub(super) async fn save(fixture: &Fixture) -> Checked {
     let [short, long] = fixture.image_names();
-    let (reader, writer) = pipe()?;
-    let call = Call { output: Some(writer), ..fixture.call() };
-    let mut archive = Vec::new();
-    let mut reader = reader.into_async()?.take(MAX_ARCHIVE_BYTES);
-    let read = async { Ok(reader.read_to_end(&mut archive).await?) };
-    tokio::try_join!(fixture.provider().save_image(long.as_str().into(), call), read)?;
-    require!(has_manifest(&archive), "the output is not an uncompressed Docker or OCI archive");
-
+    let archive = saved(fixture, &long, BTreeMap::new()).await?;
     fixture.provider().remove_image(long.as_str().into(), fixture.call()).await?;
     require!(fixture.engine.image(&long).await?.is_none(), "a removed name is still there");
     require!(fixture.engine.image(&short).await?.is_some(), "removing one name removed the other");
     send(fixture, &archive).await?;
     describe(fixture, &long).await.map(drop)
+}
+
+pub(super) async fn save_except(fixture: &Fixture) -> Checked {
+    if !fixture.engine.can(capability::SAVE_EXCEPT) {
+        return Err(Miss::Skip("the provider does not claim \"save-except\""));
+    }
+    let ([_, long], (digest, size)) =
+        (fixture.image_names(), fixture.test_image.get()?.layer.clone());
+    saved(fixture, &long, [(digest, size)].into()).await?;
+    let archive =
+        saved(fixture, &long, [(format!("sha256:{}", "0".repeat(64)), size)].into()).await?;
+    send(fixture, &archive).await?;
+    require!(
+        archive.len() as u64 > size / 10,
+        "an archive of {} bytes cannot have the layer",
+        archive.len()
+    );
+    Ok(())
+}
+
+async fn saved(fixture: &Fixture, name: &str, except: BTreeMap<String, u64>) -> Checked<Vec<u8>> {
+    let (reader, writer) = pipe()?;
+    let mut archive = Vec::new();
+    let mut reader = reader.into_async()?.take(MAX_ARCHIVE_BYTES);
+    let read = async { Ok(reader.read_to_end(&mut archive).await?) };
+    tokio::try_join!(fixture.engine.save_image(name, except, writer), read)?;
+    require!(has_manifest(&archive), "the output is not an uncompressed Docker or OCI archive");
+    Ok(archive)
 }
 
 pub(super) async fn not_found(fixture: &Fixture) -> Checked {
@@ -67,6 +90,14 @@ pub(super) async fn not_found(fixture: &Fixture) -> Checked {
     refused("image.save", provider.save_image(named(), call).await, kind)?;
     let created = provider.create_container(fixture.spec(MISSING, &name), fixture.call());
     refused("container.create", created.await, kind)
+}
+
+pub(super) async fn no_login(fixture: &Fixture) -> Checked {
+    if !fixture.engine.can(capability::LOGINS) {
+        return Err(Miss::Skip("the provider does not claim \"logins\""));
+    }
+    let found = fixture.provider().find_login("rekind.invalid".into(), fixture.call()).await;
+    refused("registry.login", found, ErrorKind::NotFound)
 }
 
 pub(super) async fn pull(fixture: &Fixture) -> Checked {

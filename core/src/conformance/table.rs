@@ -39,8 +39,10 @@ pub(super) const ROWS: &[Row] = rows! {
     "image.load: refuses what is not an archive", [ENGINE] => images::load_rubbish;
     "image.inspect: describes an image, by name or ID", [IMAGE] => images::inspect;
     "image.save: writes an archive that restores a removed name", [IMAGE] => images::save;
+    "image.save_except: writes a layer that is not excepted", [IMAGE] => images::save_except;
     "image.*: a missing image is not_found", [ENGINE] => images::not_found;
     "image.pull: fails when the registry does not answer", [ENGINE] => images::pull;
+    "registry.login: a registry with no login is not_found", [ENGINE] => images::no_login;
     RUNNABLE, [IMAGE] => images::runnable;
 
     NETWORK, [ENGINE] => engine::network;
@@ -63,6 +65,7 @@ pub(super) const ROWS: &[Row] = rows! {
 
     "container.create: sets the host name and environment", [EXEC] => containers::environment;
     "container.create: mounts a tmpfs and volumes", [EXEC] => containers::file_systems;
+    "container.sizes: counts a container's files and its volumes'", [EXEC] => containers::sizes;
     "container.create: mounts a directory read-only", [EXEC] => containers::read_only_mount;
     "container.create: sets sysctls", [EXEC] => containers::sysctls;
     "container.create: gives only the Linux capabilities asked for", [EXEC] => containers::capabilities;

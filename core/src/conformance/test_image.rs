@@ -22,6 +22,8 @@ pub(super) const ARGUMENTS: [&str; 1] = ["1"];
 pub(super) struct TestImage {
     /// A Docker archive.
     pub archive: Vec<u8>,
+    /// The digest and the size of its one layer.
+    pub layer: (String, u64),
     /// Why no container can be made from it, if none can.
     pub unrunnable: Option<String>,
 }
@@ -35,6 +37,7 @@ impl TestImage {
         // As in a node image. It also keeps runs from sharing a layer.
         files.insert("kind/version".into(), names.join("\n").into_bytes());
         let layer = tar(&files)?;
+        let (digest, size) = (format!("sha256:{}", sha256(&layer)), layer.len() as u64);
         let config = json!({
             "os": "linux",
             "architecture": architecture,
@@ -45,7 +48,7 @@ impl TestImage {
                 "Cmd": ARGUMENTS,
                 "StopSignal": "SIGRTMIN+3",
             },
-            "rootfs": { "type": "layers", "diff_ids": [format!("sha256:{}", sha256(&layer))] },
+            "rootfs": { "type": "layers", "diff_ids": [digest] },
             "history": [{ "created_by": "rekind check provider" }],
         })
         .to_string();
@@ -58,7 +61,7 @@ impl TestImage {
             (layer_name.into(), layer),
             ("manifest.json".into(), manifest.to_string().into_bytes()),
         ]))?;
-        Ok(Self { archive, unrunnable })
+        Ok(Self { archive, layer: (digest, size), unrunnable })
     }
 }
 

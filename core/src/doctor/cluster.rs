@@ -9,7 +9,6 @@ use rekind_plugin_api::message::Location;
 use tokio::net::TcpStream;
 
 use super::Finding;
-use crate::cloud;
 use crate::cluster::compare::{Difference, Impact, Repair, Stage, compare};
 use crate::cluster::observe::{Depth, Observed, observe};
 use crate::cluster::{Cluster, access};
@@ -62,10 +61,9 @@ pub(super) async fn examine(cluster: &Cluster) -> Vec<Finding> {
         .named("network"),
     ];
     findings.extend(objects);
-    if cloud::is_missing(cluster) {
-        let finding = Finding::warning("it is not running")
-            .so("load balancers do not follow their Services and pods");
-        findings.push(finding.remedy(cluster.start_hint()).named("cloud-provider"));
+    for daemon in cluster.daemons().into_iter().filter(|it| !it.is_serving()) {
+        let finding = Finding::warning(format!("the {} is not running", daemon.title));
+        findings.push(finding.so(daemon.absence).remedy(cluster.start_hint()).named(daemon.verb));
     }
     findings
 }

@@ -24,6 +24,7 @@ pub(crate) struct Command<'a> {
     label: String,
     input: Option<Source>,
     output: Option<Output>,
+    errors: Option<Output>,
     limit: Duration,
     meaning: Option<(i32, ErrorKind)>,
 }
@@ -53,6 +54,7 @@ impl Engine {
             request: Exec { container: container.into(), command },
             input: None,
             output: None,
+            errors: None,
             limit: DEFAULT_LIMIT,
             meaning: None,
         }
@@ -75,6 +77,10 @@ impl Command<'_> {
 
     pub(crate) fn output_to(self, pipe: Output) -> Self {
         Self { output: Some(pipe), ..self }
+    }
+
+    pub(crate) fn errors_to(self, pipe: Output) -> Self {
+        Self { errors: Some(pipe), ..self }
     }
 
     pub(crate) fn limit(self, limit: Duration) -> Self {
@@ -102,7 +108,7 @@ impl Command<'_> {
     /// Runs it, whatever its status.
     pub(crate) async fn finish(self) -> Result<Finished> {
         let what = self.describe();
-        let Self { engine, request, input, output, limit, .. } = self;
+        let Self { engine, request, input, output, errors, limit, .. } = self;
         tracing::trace!("running {what}");
         let mut call: Call = engine.call();
 
@@ -127,7 +133,7 @@ impl Command<'_> {
         let (output_reader, output_writer) = pipe()?;
         let (errors_reader, errors_writer) = pipe()?;
         call.output = Some(output.unwrap_or(output_writer));
-        call.errors = Some(errors_writer);
+        call.errors = Some(errors.unwrap_or(errors_writer));
         let exec = async { Ok(engine.provider.exec(request, call).await?) };
 
         let all =

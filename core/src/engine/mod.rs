@@ -4,7 +4,7 @@ mod exec;
 pub mod plugin;
 mod pull;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,10 +13,10 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use ipnet::Ipv4Net;
 use rekind_plugin_api::message::{
-    Attachment, Connect, Container, ContainerDetails, ContainerSpec, Empty, EngineInfo, Filter,
-    Image, Network, NetworkSpec, Stop, capability,
+    Attachment, Connect, Container, ContainerDetails, ContainerSpec, Credentials, Empty,
+    EngineInfo, Filter, Image, Measure, Network, NetworkSpec, SaveExcept, Stop, capability,
 };
-use rekind_plugin_api::{Call, Provider};
+use rekind_plugin_api::{Call, Output, Provider};
 use semver::Version;
 use tokio::sync::OnceCell;
 
@@ -29,6 +29,9 @@ pub(crate) use exec::{Command, Finished, capture};
 /// The longest that an engine may take over a call that moves no image.
 /// Under emulation, starting a container takes a minute.
 const CALL_LIMIT: Duration = Duration::from_secs(300);
+
+/// The longest that one archive may take.
+pub(crate) const TRANSFER_LIMIT: Duration = Duration::from_secs(2 * 60 * 60);
 
 /// A container engine, reached through its provider.
 #[derive(Clone)]
@@ -114,6 +117,27 @@ impl Engine {
             .context(format!("cannot inspect image {name:?}"))
     }
 
+    /// Writes an archive, which may lack the blobs of `layers`, given with their sizes.
+    pub(crate) async fn save_image(
+        &self,
+        name: &str,
+        layers: BTreeMap<String, u64>,
+        output: Output,
+    ) -> Result<()> {
+        let call = Call { output: Some(output), ..self.call() };
+        let save = match self.can(capability::SAVE_EXCEPT) && !layers.is_empty() {
+            true => self.provider.save_image_except(SaveExcept { name: name.into(), layers }, call),
+            false => self.provider.save_image(name.into(), call),
+        };
+        let saved = tokio::time::timeout(TRANSFER_LIMIT, save).await.context("cannot save it")?;
+        saved.map(drop).context(format!("{} cannot save it", self.name))
+    }
+
+    /// Needs [`capability::LOGINS`].
+    pub(crate) async fn login(&self, registry: &str) -> Result<Credentials> {
+        self.limited(self.provider.find_login(registry.into(), self.call())).await
+    }
+
     /// What containers can be made from, for the image of that ID.
     pub(crate) async fn image_name(&self, id: &str) -> Result<Option<String>> {
         Ok(self.image(id).await?.map(|it| it.names.into_iter().next().unwrap_or(it.id)))
@@ -156,6 +180,19 @@ impl Engine {
         }
         let root = self.limited(self.provider.container_root(container.into(), self.call()));
         Ok(root.await?.path.map(PathBuf::from))
+    }
+
+    /// The bytes that each container has to itself, if the provider can tell.
+    pub(crate) async fn sizes(
+        &self,
+        containers: Vec<String>,
+    ) -> Result<Option<BTreeMap<String, u64>>> {
+        if !self.can(capability::SIZES) || containers.is_empty() {
+            return Ok(None);
+        }
+        let sizes =
+            self.limited(self.provider.container_sizes(Measure { containers }, self.call()));
+        Ok(Some(sizes.await.context(format!("{} cannot measure its containers", self.name))?.bytes))
     }
 
     /// `subnet` counts only if the network has to be made.

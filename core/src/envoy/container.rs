@@ -59,21 +59,48 @@ impl Proxies {
     pub(crate) async fn apply(&self, proxy: &Proxy) -> Result<Vec<IpAddr>> {
         let (engine, name) = (self.cluster.engine(), self.container_name(&proxy.purpose));
         let helpers = self.cluster.helpers().await?;
-        let mut addresses = match helpers.iter().find(|it| it.name() == name) {
+        let found = helpers.iter().find(|it| it.name() == name);
+        let usable = match found {
             // A stopped one may find its port taken. Only one that runs can hand its ports down.
-            Some(found)
-                if (found.is_running() || engine.start(&name).await.is_ok())
-                    && self.fits(found, proxy) =>
-            {
-                found.addresses()
-            }
-            found => self.make(&name, proxy, found).await?,
+            Some(it) if it.is_running() || engine.start(&name).await.is_ok() => found,
+            _ => None,
+        };
+        let held = match usable.filter(|_| !proxy.pins.all.ports.is_empty()) {
+            Some(_) => engine.inspect(&name).await?.ports,
+            None => Vec::new(),
+        };
+        let is_in_place =
+            held.iter().all(|it| proxy.pins.allow(it.container_port, it.protocol, it.host_port));
+        let refusal =
+            self.check_pins(proxy, Allocation { ports: held, ..Allocation::default() }).await.err();
+        let mut addresses = match (usable.filter(|it| self.fits(it, proxy)), &refusal) {
+            // Until its pinned port is free, it goes on serving at the one that it has.
+            (Some(fitting), _) if is_in_place || refusal.is_some() => fitting.addresses(),
+            (_, Some(refusal)) => return Err(refusal.clone()),
+            _ => self.make(&name, proxy, found).await?,
         };
         if addresses.is_empty() {
             addresses = addresses::held(&engine.inspect(&name).await?);
         }
         self.configure(&name, proxy, &addresses).await?;
-        Ok(addresses)
+        refusal.map_or(Ok(addresses), Err)
+    }
+
+    async fn check_pins(&self, proxy: &Proxy, held: Allocation) -> Result<()> {
+        for pin in proxy.pins.own.ports.iter().filter(|it| !held.has(it.host_port, it.protocol)) {
+            let (info, port) = (self.cluster.engine().info().await?, pin.host_port);
+            let (ports, address) =
+                (HostPorts::new(info.location), (self.listen_address, port).into());
+            let what = format!("port {} cannot have its pinned host port", pin.container_port);
+            ports.check(address, pin.protocol).context(&what)?;
+            // The engine may have a privileged helper, but a proxy that works is not staked on that.
+            if info.rootless && !held.ports.is_empty() && ports.is_privileged(address) {
+                return Err(Error::new(format!("{port} is privileged")).context(what).with_hint(format!(
+                    "choose another, or run `sudo sysctl net.ipv4.ip_unprivileged_port_start={port}`"
+                )));
+            }
+        }
+        Ok(())
     }
 
     /// Waits for the calls that were begun, so that no container appears afterwards.
@@ -190,11 +217,20 @@ impl Proxies {
     }
 
     fn ports(&self, proxy: &Proxy, before: &[Port], mut free: HostPorts) -> Result<Vec<Port>> {
+        let is_allowed = |listener: &Listener, host_port| {
+            proxy.pins.allow(listener.port, listener.protocol, host_port)
+        };
         let kept = |listener: &Listener| {
             let same = |old: &&Port| {
                 (old.container_port, old.protocol) == (listener.port, listener.protocol)
             };
-            before.iter().find(same).map(|old| SocketAddr::new(self.listen_address, old.host_port))
+            let held = before
+                .iter()
+                .find(same)
+                .map(|old| old.host_port)
+                .filter(|it| is_allowed(listener, *it));
+            let host_port = proxy.pins.own.host_port(listener.port, listener.protocol).or(held);
+            host_port.map(|port| SocketAddr::new(self.listen_address, port))
         };
         let settled: Vec<_> =
             proxy.listeners.iter().map(|listener| listener.host.or(kept(listener))).collect();
@@ -206,8 +242,10 @@ impl Proxies {
                     let former = proxy.former.host_port(listener.port, listener.protocol);
                     let usual = preferred_host_ports(listener.port)
                         .filter(|it| !proxy.reserved.has(*it, listener.protocol));
-                    let preferred =
-                        former.into_iter().chain(usual).filter(|it| !spoken_for.contains(it));
+                    let preferred = former
+                        .into_iter()
+                        .chain(usual)
+                        .filter(|it| !spoken_for.contains(it) && is_allowed(listener, *it));
                     free.prefer(self.listen_address, listener.protocol, preferred)?
                 }
             };

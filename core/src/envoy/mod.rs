@@ -24,6 +24,7 @@ pub(crate) struct Proxy {
     pub listeners: Vec<Listener>,
     /// Addresses on the nodes' network that it must have.
     pub addresses: Vec<IpAddr>,
+    pub pins: Pins,
     /// What it had before. A new container gets as much of that as is free.
     pub former: Allocation,
     /// What a new container is not given otherwise, since its owner may come back for it.
@@ -53,6 +54,24 @@ impl Allocation {
 
     pub(crate) fn has(&self, host_port: u16, protocol: Protocol) -> bool {
         self.ports.iter().any(|it| (it.host_port, it.protocol) == (host_port, protocol))
+    }
+}
+
+/// Host ports that the user has chosen.
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct Pins {
+    /// It has these, or fails.
+    pub own: Allocation,
+    /// Those of the whole cluster. It gives up one that it has by chance.
+    pub all: Allocation,
+}
+
+impl Pins {
+    fn allow(&self, port: u16, protocol: Protocol, host_port: u16) -> bool {
+        match self.own.host_port(port, protocol) {
+            Some(pinned) => pinned == host_port,
+            None => !self.all.has(host_port, protocol),
+        }
     }
 }
 

@@ -135,7 +135,14 @@ fn act(world: &mut World, name: &str, words: &[&str], input: &[u8]) -> Option<Ve
                 path.starts_with(PKI) || path.starts_with("/run/") || path == ADMIN_CONF
             });
         }
+        ["/bin/sh", _, _, "host-address", _] => {
+            return Some("default via 10.89.0.1 dev eth0".into());
+        }
         ["env", _, "finish", ..] => {
+            let corefile = json!({ "metadata": { "name": "coredns" }, "data": { "Corefile": "" } });
+            world
+                .objects
+                .insert("/api/v1/namespaces/kube-system/configmaps/coredns".into(), corefile);
             let coredns = json!({ "apiVersion": "apps/v1", "kind": "Deployment", "metadata": { "name": "coredns" } });
             world
                 .objects

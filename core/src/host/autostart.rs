@@ -8,13 +8,14 @@ use std::{env, fs, io};
 use tempfile::NamedTempFile;
 
 use super::dirs;
+use super::environment::with_absolute_paths;
 use crate::{Error, Reporter, Result};
 
 /// The first line of our units. A file that lacks it is never replaced or removed.
 const HEADER: &str = "# Made by rekind, and removed by `rekind delete cluster`. Format 1.\n";
-/// What leads to the engine and to its provider, and what the cloud provider reads. A `*` is any
-/// ending. The rest of the environment stays out, since it holds secrets that are not rekind's.
-const VARIABLES: [&str; 16] = [
+/// Beside paths, what leads to the engine and its provider, and what the cloud provider reads. A `*` is
+/// any ending. The rest of the environment stays out, since it holds secrets that are not rekind's.
+const VARIABLES: [&str; 20] = [
     "ALL_PROXY",
     "CLOUD_PROVIDER_KIND_*",
     "CONTAINER_CONNECTION",
@@ -31,25 +32,6 @@ const VARIABLES: [&str; 16] = [
     "REKIND_*",
     "STORAGE_DRIVER",
     "STORAGE_OPTS",
-];
-/// More of them, which hold paths. A unit has another working directory.
-const PATH_VARIABLES: [&str; 20] = [
-    "CNI_PATH",
-    "CONTAINER_SSHKEY",
-    "CONTAINERS_CONF",
-    "CONTAINERS_CONF_OVERRIDE",
-    "CONTAINERS_REGISTRIES_CONF",
-    "CONTAINERS_STORAGE_CONF",
-    "DOCKER_CERT_PATH",
-    "DOCKER_CONFIG",
-    "LIMA_HOME",
-    "NERDCTL_TOML",
-    "NETCONFPATH",
-    "PATH",
-    "REGISTRY_AUTH_FILE",
-    "REKIND_GATEWAY_API_DIR",
-    "SSL_CERT_DIR",
-    "SSL_CERT_FILE",
     "XDG_CACHE_HOME",
     "XDG_CONFIG_HOME",
     "XDG_DATA_HOME",
@@ -147,9 +129,8 @@ fn setting((name, mut value): (OsString, OsString)) -> Option<String> {
         Some(start) => name.starts_with(start),
         None => name.eq_ignore_ascii_case(pattern),
     };
-    if PATH_VARIABLES.contains(&name) {
-        let paths = env::split_paths(&value).filter_map(|path| std::path::absolute(path).ok());
-        value = env::join_paths(paths).ok()?;
+    if let Some(paths) = with_absolute_paths(name.as_ref(), &value) {
+        value = paths;
     } else if name == "SSH_AUTH_SOCK" {
         // An agent that a login has started in /tmp is not there after a reboot.
         Path::new(&value).strip_prefix(env::temp_dir()).err()?;

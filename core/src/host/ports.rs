@@ -108,6 +108,13 @@ impl HostPorts {
         }
     }
 
+    /// Whether this user may not bind it on the engine's machine, as far as can be seen.
+    pub(crate) fn is_privileged(&self, address: SocketAddr) -> bool {
+        self.location == Location::Local
+            && TcpListener::bind(address)
+                .is_err_and(|it| it.kind() == io::ErrorKind::PermissionDenied)
+    }
+
     pub(crate) fn check_all(&self, forward: &PortForward) -> Result<()> {
         let check = |port| self.check((forward.address, port).into(), forward.protocol);
         forward.host.clone().try_for_each(check)

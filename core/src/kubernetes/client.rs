@@ -7,19 +7,22 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use k8s_openapi::NamespaceResourceScope;
-use kube::api::{ListParams, PostParams, WatchEvent, WatchParams};
+use kube::api::{DynamicObject, ListParams, PostParams, WatchEvent, WatchParams};
 use kube::client::Body;
-use kube::{Api, Resource};
+use kube::{Api, Resource, discovery};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
+use super::objects::kind_of;
 use super::transport::Transport;
 use super::tunnel::Server;
 use crate::engine::Engine;
 use crate::model::paths::{ADMIN_CONF, SUPER_ADMIN_CONF};
 use crate::model::{API_PORT, NodeStatus};
 use crate::util::error::Context;
+use crate::util::json::Json;
 use crate::{Error, Result};
 
 pub(crate) const SYSTEM_NAMESPACE: &str = "kube-system";
@@ -83,6 +86,19 @@ impl ApiClient {
         namespace: &str,
     ) -> Api<K> {
         Api::namespaced(self.kube(), namespace)
+    }
+
+    /// Where an object of a manifest belongs.
+    pub(crate) async fn collection_of(&self, object: &Value) -> kube::Result<Api<DynamicObject>> {
+        let kind = kind_of(object["apiVersion"].text(), object["kind"].text());
+        let (resource, capabilities) = discovery::pinned_kind(&self.client, &kind).await?;
+        let namespace = object["metadata"]["namespace"].as_str().filter(|it| !it.is_empty());
+        Ok(match capabilities.scope {
+            discovery::Scope::Cluster => Api::all_with(self.kube(), &resource),
+            discovery::Scope::Namespaced => {
+                Api::namespaced_with(self.kube(), namespace.unwrap_or("default"), &resource)
+            }
+        })
     }
 
     pub(crate) async fn list<K: Object>(&self) -> Result<Vec<K>> {

@@ -7,6 +7,7 @@ pub(crate) mod local_data;
 pub(crate) mod nodes;
 pub(crate) mod objects;
 pub(crate) mod readiness;
+pub(crate) mod rollout;
 mod transport;
 mod tunnel;
 

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1::{Node, NodeCondition, Pod, PodCondition, Taint};
+use kube::api::GroupVersionKind;
 use kube::{Resource, ResourceExt};
 use serde_json::Value;
 
@@ -18,6 +19,11 @@ pub(crate) const NOT_READY: &str = "node.kubernetes.io/not-ready";
 pub(crate) fn qualified_name(object: &impl Resource) -> String {
     let name = object.name_any();
     object.namespace().map_or(name.clone(), |namespace| format!("{namespace}/{name}"))
+}
+
+pub(super) fn kind_of(api_version: &str, kind: &str) -> GroupVersionKind {
+    let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+    GroupVersionKind::gvk(group, version, kind)
 }
 
 /// The items of a list that may be absent.
@@ -100,6 +106,25 @@ impl PodExt for Pod {
     fn controller(&self) -> Option<&str> {
         self.owner_references().iter().find(|it| it.controller == Some(true)).map(|it| &*it.kind)
     }
+}
+
+/// Why a pod is not ready, in the words of the kubelet or the scheduler.
+pub(crate) fn unready_pod(pod: &Pod) -> Option<String> {
+    if pod.is_ready() {
+        return None;
+    }
+    let status = pod.status.clone().unwrap_or_default();
+    let containers =
+        [status.init_container_statuses, status.container_statuses].into_iter().flatten();
+    let waiting =
+        containers.flatten().filter_map(|it| it.state?.waiting).map(|it| [it.message, it.reason]);
+    let conditions = status.conditions.into_iter().flatten().map(|it| [it.message, it.reason]);
+    let cause = waiting.chain(conditions).flatten().flatten().find(|text| !text.is_empty());
+    Some(format!(
+        "the pod {} is not ready: {}",
+        qualified_name(pod),
+        cause.as_deref().unwrap_or(pod.phase())
+    ))
 }
 
 /// An object that is written as JSON, which is far shorter than its structs.

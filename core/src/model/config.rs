@@ -125,6 +125,8 @@ pub(crate) struct TargetedPatch {
 pub(crate) struct ContainerdPatches {
     pub merge: Vec<String>,
     pub json: Vec<String>,
+    /// A URL to ask for every registry's images, before any mirror of the patches.
+    pub first_mirror: Option<String>,
 }
 
 /// What kind's schema has no field for, from rekind's own document in the same file.
@@ -143,15 +145,40 @@ pub(crate) struct Settings {
     pub resources: Resources,
     pub subnet: Option<Ipv4Net>,
     pub registry_port: Option<u16>,
+    /// Whether that is only the default, and any other will do.
+    pub registry_may_move: bool,
     /// Hosts, with `http://` in front of those that have no TLS.
     pub registry_caches: Vec<String>,
     pub registry_image: Option<String>,
+    /// Hosts, which a path may follow.
+    pub registry_logins: Vec<String>,
     /// One certificate each, in PEM.
     pub ca_certificates: Vec<String>,
     /// A cluster that has had several control planes keeps its load balancer.
     pub keeps_load_balancer: bool,
     pub ports: Vec<PortForward>,
     pub from_snapshot: Option<String>,
+    pub manifests: Vec<Manifests>,
+    pub engine_images: bool,
+    pub metrics: bool,
+    /// The host ports of Ingresses: that for HTTP, and then that for HTTPS.
+    pub ingress_ports: Vec<u16>,
+    /// What every node has among its mounts.
+    pub mounts: Vec<Mount>,
+}
+
+/// The objects of a file or a directory, in the order in which they are applied.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Manifests {
+    pub path: String,
+    pub objects: Vec<Manifest>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Manifest {
+    /// Its file and line.
+    pub origin: String,
+    pub object: serde_json::Value,
 }
 
 impl Config {
@@ -166,8 +193,24 @@ impl Config {
     }
 
     /// The port on loopback of the cluster's registry, if it has one.
-    pub fn registry_port(&self) -> Option<u16> {
+    pub(crate) fn registry_port(&self) -> Option<u16> {
         self.settings.registry_port
+    }
+
+    /// Whether anything is to be applied once the cluster runs.
+    pub fn has_manifests(&self) -> bool {
+        !self.settings.manifests.is_empty()
+    }
+
+    /// Whether metrics-server is installed, and can start without more of the user's doing.
+    pub fn expects_metrics(&self) -> bool {
+        let has_network = self.networking.default_cni || self.has_manifests();
+        self.settings.metrics && self.snapshot().is_none() && has_network
+    }
+
+    /// The registries whose logins its nodes get.
+    pub fn registry_logins(&self) -> &[String] {
+        &self.settings.registry_logins
     }
 
     /// Whether a cloud provider should run for as long as the cluster does.

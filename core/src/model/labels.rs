@@ -28,10 +28,16 @@ pub(crate) const NODE_NAME: &str = "dev.rekind.node-name";
 pub(crate) const API: &str = "dev.rekind.api";
 /// Present if a cloud provider should run for as long as the cluster does.
 pub(crate) const CLOUD_PROVIDER: &str = "dev.rekind.cloud-provider";
+/// The host ports that its Ingresses are pinned to, such as `80=8080,443=8443`.
+pub(crate) const INGRESS_PORTS: &str = "dev.rekind.ingress-ports";
+/// Present if its nodes pull from the engine's images first.
+pub(crate) const ENGINE_IMAGES: &str = "dev.rekind.engine-images";
 /// Envoy's image, if the cluster's config names one.
 pub(crate) const LOAD_BALANCER_IMAGE: &str = "dev.rekind.load-balancer-image";
 /// Present if the cluster uses pull-through caches.
 pub(crate) const USES_CACHES: &str = "dev.rekind.uses-caches";
+/// The registries whose logins the nodes get, joined by commas.
+pub(crate) const REGISTRY_LOGINS: &str = "dev.rekind.registry-logins";
 /// A directory of the host that a restored node mounts. It must exist, and is empty.
 pub(crate) const SNAPSHOT_MOUNT: &str = "dev.rekind.inbox";
 /// The volume of the layer store that a node mounts.
@@ -47,6 +53,8 @@ pub(crate) const PURPOSE: &str = "dev.rekind.purpose";
 pub(crate) const SCHEMES: &str = "dev.rekind.schemes";
 /// A digest of what cannot be changed in a proxy.
 pub(crate) const SHAPE: &str = "dev.rekind.shape";
+/// The host port of a cluster's registry. It is its own even while it is stopped.
+pub(crate) const REGISTRY_PORT: &str = "dev.rekind.registry-port";
 /// The upstream of a pull-through cache.
 pub(crate) const CACHE: &str = "dev.rekind.cache";
 

@@ -20,6 +20,10 @@ pub(crate) const COMPONENT_CERTIFICATES: &str = "/kind/rekind/serving";
 pub(crate) const HOSTS: &str = "/kind/rekind/hosts";
 pub(crate) const ROUTES: &str = "/kind/rekind/routes";
 pub(crate) const SUBNETS: &str = "/kind/rekind/subnets";
+/// The last place in which a kubelet looks for logins, whatever its flags.
+pub(crate) const REGISTRY_LOGINS: &str = "/.docker/config.json";
+/// Says that rekind wrote that file, which snapshots then leave out.
+pub(crate) const REGISTRY_LOGINS_MARK: &str = "/.docker/rekind";
 /// Where the layer store is mounted.
 pub(crate) const LAYER_STORE: &str = "/kind/layers";
 /// What the boot script has found out. It appears when that script is done.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tracing::instrument;
 
-use super::{cloud_provider, interrupted};
+use super::{daemons, interrupted};
 use crate::cluster::{Cluster, search};
 use crate::engine::Engine;
 use crate::engine::plugin::Providers;
@@ -81,6 +81,7 @@ impl Claim {
             return Err(taken(&engine));
         }
         // Nothing is inherited from a namesake that kind has deleted.
+        daemons::forget(name).await;
         engine.remove_all(&left).await?;
         Ok(Self { engine, journal, autostart })
     }
@@ -100,7 +101,7 @@ impl Claim {
         drop(self.journal);
         merged.context("the cluster is running, but `export kubeconfig` must be run for it")?;
         if config.has_cloud_provider() {
-            cloud_provider::ensure(&Cluster::named(&self.engine, config.name()).await?).await?;
+            daemons::start_all(&Cluster::named(&self.engine, config.name()).await?).await?;
         }
         self.autostart.map_or(Ok(()), |it| it.install(self.engine.name(), self.engine.reporter()))
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use futures_util::future::join_all;
 use tokio::sync::Mutex;
 
-use super::interrupted;
+use super::{daemons, interrupted};
 use crate::cluster::{Cluster, remove_helpers, search};
 use crate::engine::Engine;
 use crate::engine::plugin::Providers;
@@ -15,7 +15,7 @@ use crate::host::snapshots::mount::SnapshotMount;
 use crate::host::{Journal, last_provider};
 use crate::model::labels;
 use crate::util::error::Context;
-use crate::{Error, Result, cloud, layers};
+use crate::{Error, Result, layers};
 
 /// Deletes a cluster with its volumes, its kubeconfig entries and its unit. It is no fault if there
 /// is none. Its containers are removed even if there is no place for a kubeconfig.
@@ -156,9 +156,9 @@ async fn remove_containers(cluster: &Cluster) -> Result<()> {
     Ok(())
 }
 
-/// Ends a cluster's cloud provider, and removes what this machine has for its containers.
+/// Ends a cluster's daemons, and removes what this machine has for its containers.
 async fn release_host(cluster: &str) {
-    cloud::forget(cluster).await;
+    daemons::forget(cluster).await;
     SnapshotMount::remove(cluster);
 }
 

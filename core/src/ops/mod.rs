@@ -5,18 +5,23 @@
 
 // What several verbs share.
 mod claim;
+mod daemons;
+mod host_names;
 mod interrupted;
+mod metrics;
 mod provision;
 mod repair;
 
+mod apply;
 mod caches;
-mod cloud_provider;
 mod create;
 mod create_node;
 mod delete;
 mod delete_node;
 mod describe;
+mod disk;
 mod ephemeral;
+mod host_service;
 pub(crate) mod load;
 mod logs;
 mod ports;
@@ -25,6 +30,7 @@ mod snapshot;
 mod start;
 mod stop;
 
+pub use self::apply::apply_manifests;
 pub use self::caches::{Cache, caches, delete_caches};
 pub use self::claim::CreateOptions;
 pub use self::create::create_cluster;
@@ -32,9 +38,16 @@ pub use self::create_node::create_node;
 pub use self::delete::{delete_cluster, delete_clusters, go_list};
 pub use self::delete_node::delete_node;
 pub use self::describe::{describe, redact};
+pub use self::disk::{DiskUse, disk_use};
 pub use self::ephemeral::{delete_ephemeral, delete_orphans};
-pub use self::load::Loader;
+pub use self::host_service::{
+    HostService, create_host_service, delete_host_service, serve_host_service,
+};
+pub use self::load::{
+    Loaded, LoadedImage, Loader, delete_images, loaded_images, serve_engine_images,
+};
 pub use self::logs::export_logs;
+pub use self::metrics::await_metrics;
 pub use self::ports::{create_port, delete_port};
 pub use self::restore::restore_cluster;
 pub use self::snapshot::create_snapshot;

@@ -1,7 +1,10 @@
 //! `start cluster`, which also repairs whatever can be repaired without losing data.
 
+use futures_util::FutureExt;
+
+use super::provision::logins;
 use super::repair::{Repairs, revive};
-use super::{caches, cloud_provider};
+use super::{caches, daemons, host_names};
 use crate::Result;
 use crate::cluster::Cluster;
 use crate::cluster::compare::{Difference, Stage};
@@ -19,11 +22,15 @@ pub async fn start_cluster(cluster: &Cluster, autostart: bool) -> Result<Readine
     let observed =
         Repairs::lock(cluster).await?.observe_and_repair(Depth::Containers, before_the_api).await?;
     // This is not under the lock: a `stop` or a `delete` need not wait for a cluster that hangs.
-    tokio::try_join!(revive::all(&observed), caches::start_all(cluster))?;
+    let logins = logins::renew(&observed.cluster).map(Ok);
+    // If a node keeps it from starting, it is tried again after the repairs.
+    let images = daemons::start_image_server(&observed.cluster).map(|_| Ok(()));
+    tokio::try_join!(revive::all(&observed), caches::start_all(cluster), logins, images)?;
     let observed = Repairs::lock(cluster).await?.observe_and_repair(Depth::Api, |_| true).await?;
-    let readiness = revive::readiness(&observed).await?;
+    let (readiness, ()) =
+        tokio::try_join!(revive::readiness(&observed), host_names::renew(&observed).map(Ok))?;
 
-    cloud_provider::ensure(cluster).await?;
+    daemons::start_all(&observed.cluster).await?;
     if let Some(autostart) = autostart {
         autostart.install(cluster.engine().name(), cluster.reporter())?;
     }

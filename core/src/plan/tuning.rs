@@ -34,9 +34,11 @@ pub(super) fn adapt(documents: &mut Documents, survey: &Survey) {
     if survey.cgroup_v1 && survey.version.minor() >= 35 {
         set_default(kubelet, "failCgroupV1", json!(false));
     }
-    // It may not lower its score there, and would spend 0.2 s of every start on trying.
+    // They may not lower their scores there, and would spend 0.2 s of every start on trying.
     if let Some(score) = survey.oom_score_adj.filter(|_| survey.user_namespace) {
-        set_default(kubelet, "oomScoreAdj", json!(score));
+        for document in std::iter::once(kubelet).chain(&mut documents.proxy) {
+            set_default(document, "oomScoreAdj", json!(score));
+        }
     }
 }
 
@@ -85,10 +87,6 @@ pub(super) fn tune(documents: &mut Documents, config: &Config, token: &str) {
     if config.load_balancer_name().is_none() {
         SingleControlPlaneFlags::beside(&documents.cluster).add_to(&mut documents.cluster, api);
     }
-    // No earlier format can set a component's environment.
-    if api == ApiVersion::V1beta4 {
-        collect_garbage_sooner(child(&mut documents.cluster, "apiServer"));
-    }
 
     let tokens = [
         documents.init.pointer_mut("/bootstrapTokens/0/token"),
@@ -96,18 +94,6 @@ pub(super) fn tune(documents: &mut Documents, config: &Config, token: &str) {
     ];
     for shared in tokens.into_iter().flatten().filter(|value| **value == KIND_TOKEN) {
         *shared = token.into();
-    }
-}
-
-/// The API server's heap is half of what an idle node allocates, and Go lets it double between
-/// collections. Lower than this, the collector slows the start more than the memory is worth.
-fn collect_garbage_sooner(server: &mut Value) {
-    set_default(server, "extraEnvs", json!([]));
-    // Anything but a list is a patch's mistake, which kubeadm will name.
-    if let Some(variables) = server["extraEnvs"].as_array_mut()
-        && variables.iter().all(|variable| variable["name"] != "GOGC")
-    {
-        variables.push(json!({"name": "GOGC", "value": "80"}));
     }
 }
 

@@ -147,6 +147,18 @@ messages! {
         pub path: Option<String>,
     }
 
+    /// Asks how much disk space containers take.
+    pub struct Measure {
+        /// Their names.
+        pub containers: Vec<String>,
+    }
+
+    /// What containers have written, to their own file systems and their own volumes.
+    pub struct Sizes {
+        /// By the container's name. One that does not exist is left out.
+        pub bytes: BTreeMap<String, u64>,
+    }
+
     /// Asks for a command to be run, as the container's user and with its environment.
     pub struct Exec {
         /// The container.

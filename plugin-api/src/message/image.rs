@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 messages! {
     /// An image in the engine's store.
     pub struct Image {
@@ -13,6 +15,24 @@ messages! {
         pub command: Vec<String>,
         /// About how large its archive is.
         pub size_bytes: Option<u64>,
+    }
+
+    /// Asks for an image, of which the caller has some layers.
+    pub struct SaveExcept {
+        /// The image.
+        pub name: String,
+        /// The size of each of those, by its digest in an earlier archive. Many may be other images'.
+        pub layers: BTreeMap<String, u64>,
+    }
+
+    /// What proves the user to a registry. It must never be logged.
+    pub struct Credentials {
+        /// The user's name.
+        pub username: String,
+        /// The password, or an access token in its place.
+        pub password: String,
+        /// Instead of those two, a token that is exchanged for access.
+        pub identity_token: String,
     }
 
     /// Asks for a container to be stored as an image.

@@ -49,8 +49,14 @@ pub mod capability {
     pub const DEVICES: &str = "devices";
     /// It heeds a container's `cpu_millis` and `memory_bytes`.
     pub const LIMITS: &str = "limits";
+    /// It has `registry.login`.
+    pub const LOGINS: &str = "logins";
     /// It has `container.root`.
     pub const ROOT: &str = "root";
+    /// It has `image.save_except`.
+    pub const SAVE_EXCEPT: &str = "save-except";
+    /// It has `container.sizes`.
+    pub const SIZES: &str = "sizes";
     /// It heeds a network's `ipv4_subnet`.
     pub const SUBNET: &str = "subnet";
     /// It has the `volume.` methods, and heeds a container's `shared_volumes` and `offline`.

@@ -11,7 +11,8 @@ use serde::Deserialize;
 use tokio::io::AsyncReadExt;
 
 use super::reference::DOCKER_HUB;
-use crate::{Error, Result, pipe, process};
+use crate::message::Credentials;
+use crate::{Error, ErrorKind, Result, pipe, process};
 
 /// The key under which `docker login` files Docker Hub.
 const DOCKER_HUB_KEY: &str = "https://index.docker.io/v1/";
@@ -44,6 +45,22 @@ pub enum Login {
     Password(String, String),
     /// A token that is exchanged for access.
     Token(String),
+}
+
+/// The reply to `registry.login`, from a provider whose engine has the command `client`.
+pub fn reply(found: Option<Login>, registry: &str, client: &str) -> Result<Credentials> {
+    match found {
+        Some(Login::Password(username, password)) => {
+            Ok(Credentials { username, password, ..Credentials::default() })
+        }
+        Some(Login::Token(identity_token)) => {
+            Ok(Credentials { identity_token, ..Credentials::default() })
+        }
+        None => {
+            Err(Error::new(ErrorKind::NotFound, format!("{client} has no login for {registry}"))
+                .with_hint(format!("run `{client} login {registry}`")))
+        }
+    }
 }
 
 impl Store {

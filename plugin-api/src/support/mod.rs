@@ -1,6 +1,7 @@
 //! What the providers that ship with rekind have in common. It is not part of the stable interface.
 
 pub mod credentials;
+pub mod docker_config;
 pub mod here;
 #[cfg(feature = "http")]
 pub mod http;
@@ -8,6 +9,7 @@ pub mod ports;
 pub mod pull;
 pub mod reference;
 pub mod relay;
+pub mod sizes;
 pub mod storage;
 
 use std::net::IpAddr;

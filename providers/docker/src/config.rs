@@ -1,14 +1,13 @@
 //! The settings of Docker's own client: its variables, `config.json` and contexts.
 
 use std::collections::BTreeMap;
-use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use rekind_plugin_api::message::Proxies;
 use rekind_plugin_api::support::credentials::Store;
+use rekind_plugin_api::support::docker_config::{self, read};
 use rekind_plugin_api::{Error, ErrorKind, Result};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
 
 /// The variables that matter. Empty ones count as unset, as they do for `docker`.
@@ -73,11 +72,10 @@ struct ContextEndpoint {
 
 impl Environment {
     pub(crate) fn new(variable: impl Fn(&str) -> Option<String>) -> Self {
-        let directory = variable("DOCKER_CONFIG").map(PathBuf::from);
         Self {
             host: variable("DOCKER_HOST"),
             context: variable("DOCKER_CONTEXT"),
-            directory: directory.or_else(|| Some(std::env::home_dir()?.join(".docker"))),
+            directory: docker_config::directory(variable("DOCKER_CONFIG")),
             certificates: variable("DOCKER_CERT_PATH").map(PathBuf::from),
             tls: variable("DOCKER_TLS").is_some(),
             tls_verify: variable("DOCKER_TLS_VERIFY").is_some(),
@@ -148,22 +146,6 @@ impl ConfigFile {
 
 fn context_id(name: &str) -> String {
     hex::encode(Sha256::digest(name))
-}
-
-/// Reads a JSON file. One that is missing or blank is none.
-fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
-    let unusable = |fault: String| {
-        Error::new(ErrorKind::Unavailable, format!("cannot read {}: {fault}", path.display()))
-            .with_hint("repair the file, or set DOCKER_CONFIG to another directory")
-    };
-    match std::fs::read(path) {
-        Ok(bytes) if bytes.trim_ascii().is_empty() => Ok(None),
-        // The parser's own message could quote a password.
-        Ok(bytes) => serde_json::from_slice(&bytes)
-            .map_err(|error| unusable(format!("it is malformed at line {}", error.line()))),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        Err(error) => Err(unusable(error.to_string())),
-    }
 }
 
 #[cfg(test)]

@@ -13,6 +13,7 @@ mod mock;
 mod network;
 mod power;
 mod settings;
+mod size;
 #[cfg(test)]
 #[cfg(unix)]
 mod tests;
@@ -35,7 +36,9 @@ pub const DEFINITION: Definition = Definition {
         capability::CONNECT,
         capability::DEVICES,
         capability::LIMITS,
+        capability::LOGINS,
         capability::PARALLEL_START,
+        capability::SIZES,
         capability::SUBNET,
         capability::VOLUMES,
     ],
@@ -69,6 +72,11 @@ impl Provider for Docker {
 
     async fn inspect_image(&self, image: Named, _: Call) -> Result<Image> {
         self.daemon().await?.inspect_image(&image.name).await
+    }
+
+    async fn find_login(&self, registry: Named, _: Call) -> Result<Credentials> {
+        let found = self.daemon().await?.config.credentials.login(&registry.name).await?;
+        support::credentials::reply(found, &registry.name, "docker")
     }
 
     async fn pull_image(&self, image: Named, call: Call) -> Result<Empty> {
@@ -130,6 +138,10 @@ impl Provider for Docker {
 
     async fn list_containers(&self, filter: Filter, _: Call) -> Result<Containers> {
         self.daemon().await?.list_containers(filter).await
+    }
+
+    async fn container_sizes(&self, measure: Measure, _: Call) -> Result<Sizes> {
+        self.daemon().await?.container_sizes(&measure.containers).await
     }
 
     async fn inspect_container(&self, container: Named, _: Call) -> Result<ContainerDetails> {

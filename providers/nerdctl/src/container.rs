@@ -3,9 +3,10 @@
 use std::io::{Seek, Write};
 use std::time::Duration;
 
-use rekind_plugin_api::message::{Commit, ContainerSpec, Containers, Filter, State, Stop};
+use rekind_plugin_api::message::{Commit, ContainerSpec, Containers, Filter, Sizes, State, Stop};
 use rekind_plugin_api::process::Process;
 use rekind_plugin_api::support::ports;
+use rekind_plugin_api::support::sizes::Tally;
 use rekind_plugin_api::{Error, ErrorKind, Events, Output, Result};
 use serde_json::json;
 
@@ -104,6 +105,19 @@ pub(crate) async fn list(program: &Program, filter: &Filter) -> Result<Container
     let wanted =
         records.iter().filter(|it| value.as_ref().is_none_or(|value| it.label(label) == value));
     Ok(Containers { containers: wanted.map(record::Record::listed).collect() })
+}
+
+pub(crate) async fn sizes(program: &Program, names: &[String]) -> Result<Sizes> {
+    let mut tally = Tally::default();
+    for name in names {
+        let inspected = program.ask(&["container", "inspect", "--size", "--", name]).await;
+        tally.add(name, inspected.map(|mut it| it.pop().unwrap_or_default()))?;
+    }
+    let mut volumes = Vec::new();
+    for volume in tally.volumes() {
+        volumes.extend(program.ask(&["volume", "inspect", "--size", "--", volume]).await?);
+    }
+    Ok(tally.finish(&volumes.into(), "Name", "/Size"))
 }
 
 pub(crate) async fn logs(program: &Program, name: &str, output: Output) -> Result<()> {

@@ -4,6 +4,7 @@ mod container;
 mod diagnostics;
 mod exec;
 mod image;
+mod login;
 mod machine;
 mod network;
 mod program;
@@ -17,6 +18,7 @@ mod tests;
 mod volume;
 
 use rekind_plugin_api::message::*;
+use rekind_plugin_api::support::credentials;
 use rekind_plugin_api::{Call, Definition, Provider, Result, async_trait};
 use tokio::sync::OnceCell;
 
@@ -34,6 +36,8 @@ pub const DEFINITION: Definition = Definition {
         capability::CONFINE,
         capability::DEVICES,
         capability::LIMITS,
+        capability::LOGINS,
+        capability::SIZES,
         capability::SUBNET,
         capability::VOLUMES,
     ],
@@ -73,6 +77,10 @@ impl Provider for Nerdctl {
 
     async fn inspect_image(&self, image: Named, _: Call) -> Result<Image> {
         image::inspect(&self.program, &image.name).await
+    }
+
+    async fn find_login(&self, registry: Named, _: Call) -> Result<Credentials> {
+        credentials::reply(login::find(&registry.name).await?, &registry.name, &self.program.name)
     }
 
     async fn pull_image(&self, image: Named, _: Call) -> Result<Empty> {
@@ -130,6 +138,10 @@ impl Provider for Nerdctl {
 
     async fn list_containers(&self, filter: Filter, _: Call) -> Result<Containers> {
         container::list(&self.program, &filter).await
+    }
+
+    async fn container_sizes(&self, measure: Measure, _: Call) -> Result<Sizes> {
+        container::sizes(&self.program, &measure.containers).await
     }
 
     async fn inspect_container(&self, container: Named, _: Call) -> Result<ContainerDetails> {

@@ -20,6 +20,7 @@ mod registries_conf;
 mod volume;
 
 use rekind_plugin_api::message::*;
+use rekind_plugin_api::support::credentials;
 use rekind_plugin_api::{Call, Definition, Events, Provider, Result, async_trait};
 use tokio::sync::OnceCell;
 
@@ -39,8 +40,11 @@ pub const DEFINITION: Definition = Definition {
         capability::CONNECT,
         capability::DEVICES,
         capability::LIMITS,
+        capability::LOGINS,
         capability::PARALLEL_START,
         capability::ROOT,
+        capability::SAVE_EXCEPT,
+        capability::SIZES,
         capability::SUBNET,
         capability::VOLUMES,
     ],
@@ -139,6 +143,11 @@ impl Provider for Podman {
         image::inspect(self.api().await?, &image.name, &call.events).await
     }
 
+    async fn find_login(&self, registry: Named, call: Call) -> Result<Credentials> {
+        let found = image::find_login(&self.environment, &registry.name, &call.events).await;
+        credentials::reply(found, &registry.name, "podman")
+    }
+
     async fn pull_image(&self, image: Named, call: Call) -> Result<Empty> {
         let api = self.api().await?;
         image::pull(api, &self.environment, &image.name, &call.events).await.map(done)
@@ -146,6 +155,13 @@ impl Provider for Podman {
 
     async fn save_image(&self, image: Named, mut call: Call) -> Result<Empty> {
         image::save(&self.connection, &image.name, call.take_output()?).await.map(done)
+    }
+
+    async fn save_image_except(&self, request: SaveExcept, mut call: Call) -> Result<Empty> {
+        let scratch = self.environment.get("TMPDIR").unwrap_or("/var/tmp");
+        let saved =
+            image::save_except(&self.connection, request, scratch.as_ref(), call.take_output()?);
+        saved.await.map(done)
     }
 
     async fn load_image(&self, _: Empty, mut call: Call) -> Result<Empty> {
@@ -207,6 +223,10 @@ impl Provider for Podman {
 
     async fn list_containers(&self, filter: Filter, _: Call) -> Result<Containers> {
         container::list(&self.connection, &filter).await
+    }
+
+    async fn container_sizes(&self, measure: Measure, _: Call) -> Result<Sizes> {
+        container::sizes(self.api().await?, &measure.containers).await
     }
 
     async fn inspect_container(&self, container: Named, _: Call) -> Result<ContainerDetails> {

@@ -132,6 +132,17 @@ small_images() {
   unstage envoy
 }
 
+# The real program, under the name that `--metrics` asks for.
+metrics-image() {
+  local version=v0.8.1 built
+  local image=registry.k8s.io/metrics-server/metrics-server:$version
+  built=$(part metrics-server $version)
+  stage metrics "$built/metrics-server"
+  make_if_stale $image "$(fingerprint "$here/guest/make-image" "$built")" \
+    run dev /share/libexec/make-image program $image /share/stage/metrics/metrics-server
+  unstage metrics
+}
+
 # Starts the engine too, and leaves it running.
 load() {
   local user=$1 engine=$2 images=("${@:3}") image id stamp client=$2 manager=--user

@@ -6,7 +6,7 @@ packages=(
   openssh-server podman crun runc netavark aardvark-dns passt slirp4netns uidmap fuse-overlayfs catatonit
   docker.io docker-cli rootlesskit containerd containernetworking-plugins
   nftables iptables iproute2 procps curl jq ca-certificates strace
-  busybox-static ipset xfsprogs btrfs-progs docker-registry nginx apache2-utils
+  acl busybox-static ipset xfsprogs btrfs-progs docker-registry nginx apache2-utils
 )
 
 # Installs on this machine whichever of these packages it lacks.
@@ -52,12 +52,14 @@ build() {
   rm -f "$stage"/etc/systemd/system/*.wants/{docker,containerd,nginx,podman}* \
     "$stage"/etc/systemd/system/timers.target.wants/*
 
+  # slirp4netns keeps a socket for each DNS query that goes unanswered, and would use up 1024 files.
   cat >"$stage/etc/systemd/user/docker.service" <<UNIT
 [Service]
 Type=notify
 NotifyAccess=all
 Delegate=yes
 KillMode=mixed
+LimitNOFILE=524288
 Environment=PATH=/usr/share/docker.io/contrib:/usr/sbin:/usr/bin
 ExecStart=/usr/share/docker.io/contrib/dockerd-rootless.sh
 UNIT
@@ -69,6 +71,7 @@ Type=notify
 NotifyAccess=all
 Delegate=yes
 KillMode=mixed
+LimitNOFILE=524288
 Environment=PATH=/usr/sbin:/usr/bin
 ExecStart=rootlesskit --state-dir=%t/containerd-rootless --net=slirp4netns --detach-netns --port-driver=builtin \
   --disable-host-loopback --propagation=rslave --copy-up=/etc --copy-up=/run --copy-up=/var/lib \

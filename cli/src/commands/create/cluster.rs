@@ -21,11 +21,7 @@ impl CreateCluster {
         let (wanted, making) = (self.cluster.load(app, None).await?, &self.cluster.making);
         let mut options = making.options(self.kubeconfig.locate()?);
         options.autostart = self.autostart.autostart;
-        making.wait.until(app, wanted.make(app, &options).await?).await?;
-        if let Some(port) = wanted.registry_port() {
-            app.terminal
-                .say(format_args!("Push images to localhost:{port}, which speaks plain HTTP"));
-        }
+        wanted.make(app, &options, &making.wait).await?;
 
         let context = format!("kind-{}", wanted.name());
         let path = self.kubeconfig.given().map(|path| shell_word(&path.to_string_lossy()));

@@ -1,4 +1,5 @@
 mod cluster;
+mod host_service;
 mod node;
 
 use clap::Subcommand;
@@ -12,6 +13,8 @@ use crate::args::NameFlag;
 pub(crate) enum Create {
     /// Create a Kubernetes cluster whose nodes are containers
     Cluster(Box<cluster::CreateCluster>),
+    /// Create a Service that leads to a port on this machine's loopback
+    HostService(host_service::CreateHostService),
     /// Add a node to a cluster that runs
     Node(node::CreateNode),
     /// Publish ports of a node on the host
@@ -41,6 +44,9 @@ impl Create {
     pub(crate) async fn run(self, app: &App) -> Result<()> {
         let (noun, outcome) = match self {
             Self::Cluster(command) => ("cluster", command.run(app).await),
+            Self::HostService(command) => {
+                ("host service", app.interrupt.cancels(command.run(app)).await)
+            }
             Self::Node(command) => ("node", command.run(app).await),
             Self::Port { mappings, node, name } => {
                 ("port", app.interrupt.cancels(ports(app, &name.get(), &mappings, node)).await)

@@ -61,10 +61,11 @@ impl RunCluster {
         let making = &self.cluster.making;
         let mut options = making.options(mark.kubeconfigs()?);
         options.ephemeral = Some(mark.clone());
-        let made = async { making.wait.until(app, wanted.make(app, &options).await?).await };
-        made.await.map_err(|error| match app.interrupt.has_come() {
-            true => Error::interrupted(),
-            false => error.context("failed to create cluster"),
+        wanted.make(app, &options, &making.wait).await.map_err(|error| {
+            match app.interrupt.has_come() {
+                true => Error::interrupted(),
+                false => error.context("failed to create cluster"),
+            }
         })?;
         command
             .env("KUBECONFIG", options.kubeconfigs.path())

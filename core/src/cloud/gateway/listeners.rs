@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::Resource;
-use k8s_openapi::api::core::v1::{Namespace, Secret};
+use k8s_openapi::api::core::v1::{Namespace, ObjectReference, Secret};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Selector, SelectorExt};
 
@@ -17,6 +17,7 @@ use crate::cloud::gateway_api::{
 };
 use crate::cloud::http::{self, ANY, VirtualServer};
 use crate::cloud::object::{ObjectExt, port_number};
+use crate::cloud::site::Site;
 
 const CONFLICT: &str = "ProtocolConflict";
 
@@ -27,7 +28,8 @@ pub(super) struct ListenerState<'a> {
     bad_certificate: Option<Problem>,
     bad_kind: Option<Problem>,
     kinds: Vec<&'static str>,
-    pub attached_routes: usize,
+    /// Each with the sites that it has here.
+    pub attached_routes: Vec<(ObjectReference, Vec<Site>)>,
     pub server: VirtualServer,
 }
 
@@ -76,7 +78,15 @@ impl<'a> ListenerState<'a> {
             tls.map(|found| BTreeMap::from_iter(found.map(|it| (hostname.clone(), it))));
         let port = port_number(spec.port).unwrap_or_default();
         let server = VirtualServer { port, hostname, certificates, rules: Vec::new() };
-        Self { spec, refusal, bad_certificate, bad_kind, kinds, attached_routes: 0, server }
+        Self {
+            spec,
+            refusal,
+            bad_certificate,
+            bad_kind,
+            kinds,
+            attached_routes: Vec::new(),
+            server,
+        }
     }
 
     pub(super) fn allows(&self, cache: &Cache, gateway: &Gateway, route: &dyn ObjectExt) -> bool {
@@ -122,7 +132,7 @@ impl<'a> ListenerState<'a> {
         ListenerStatus {
             name: self.spec.name.clone(),
             supported_kinds: self.kinds.iter().map(kind).collect(),
-            attached_routes: self.attached_routes,
+            attached_routes: self.attached_routes.len(),
             conditions: conditions.finish(),
         }
     }

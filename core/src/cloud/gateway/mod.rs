@@ -9,6 +9,7 @@ mod routes;
 
 use std::net::IpAddr;
 
+use k8s_openapi::api::core::v1::ObjectReference;
 use rekind_plugin_api::message::Protocol;
 use serde::de::IgnoredAny;
 use serde_json::json;
@@ -21,6 +22,7 @@ use super::claims::Owner;
 use super::gateway_api::{Address, Gateway, GatewayClass, GatewayStatus};
 use super::http;
 use super::object::{ObjectExt, port_number};
+use super::site::Site;
 
 pub(super) const PURPOSE: &str = "gateway";
 /// Both names are cloud-provider-kind's, so that manifests for it work.
@@ -107,6 +109,21 @@ pub(super) fn reconcile(cache: &Cache, changes: &mut Changes) {
         .collect();
     routes::attach(cache, changes, &mut gateways);
     gateways.into_iter().for_each(|gateway| gateway.program(changes));
+}
+
+/// The routes that a port of a Gateway serves, each with its sites there.
+pub(super) fn routes_at(
+    cache: &Cache,
+    gateway: &Gateway,
+    port: u16,
+) -> Vec<(ObjectReference, Vec<Site>)> {
+    let mut alone = [GatewayState { object: gateway, listeners: listeners::of(cache, gateway) }];
+    routes::attach(cache, &mut Changes::new(&Default::default(), Default::default()), &mut alone);
+    let listeners = alone.into_iter().flat_map(|it| it.listeners);
+    listeners
+        .filter(|it| it.refusal.is_none() && it.server.port == port)
+        .flat_map(|it| it.attached_routes)
+        .collect()
 }
 
 fn accept(changes: &mut Changes, class: &GatewayClass) -> bool {

@@ -14,6 +14,7 @@ use crate::cloud::changes::{Changes, Problem};
 use crate::cloud::gateway_api::{GROUP, Gateway, ParentRef, ParentStatus, RouteSpec, RouteStatus};
 use crate::cloud::http::Rule;
 use crate::cloud::object::{ObjectExt, text};
+use crate::cloud::site::Site;
 
 /// An HTTPRoute or a GRPCRoute, with its rules in Envoy's terms.
 struct Route<'a> {
@@ -106,8 +107,11 @@ fn join(
         return refuse("UnsupportedValue", cause);
     }
     for (_, listener) in listeners.into_iter().filter(|(index, _)| is_new(*index)) {
-        listener.attached_routes += 1;
-        for host in listener.intersect(route.hostnames) {
+        let hosts = listener.intersect(route.hostnames);
+        let path = route.rules.iter().filter_map(Rule::path).min_by_key(|it| it.len());
+        let sites = hosts.iter().map(|host| Site::new(host, path.unwrap_or_default()));
+        listener.attached_routes.push((route.object.reference(), sites.collect()));
+        for host in hosts {
             let rules = route.rules.iter().map(|rule| (host.clone(), rule.clone()));
             listener.server.rules.extend(rules);
         }

@@ -19,11 +19,25 @@ fn the_schema_has_every_field_and_each_of_its_examples_has_an_effect() {
     let mut fields = schema::SETTINGS;
     fields.sort();
     assert_eq!(Vec::from_iter(properties.keys()), Vec::from_iter(fields));
-    // The example of caCertificates is a file that is not here.
-    let others = schema::SETTINGS[2..].iter().filter(|name| **name != "caCertificates");
+    // Their examples are files that are not here.
+    let others =
+        schema::SETTINGS[2..].iter().filter(|it| !["apply", "caCertificates"].contains(it));
     for name in others {
         let example = &properties[*name]["examples"][0];
         assert_ne!(accepted(&document(&format!("{name}: {example}"))), accepted(""), "{name}");
+    }
+}
+
+#[test]
+fn a_login_is_for_a_host_and_a_mistyped_one_is_not_shown() {
+    let config = accepted(&document(
+        "registryLogins: ['https://ghcr.io/', quay.io/team, 'depot:5000', docker.io]",
+    ));
+    assert_eq!(config.registry_logins(), ["ghcr.io", "quay.io/team", "depot:5000", "docker.io"]);
+    for given in ["me:tangerine@ghcr.io", "tangerine", "*.tangerine.io", "a.io,tangerine.io"] {
+        let flag = Overrides { registry_logins: vec![given.into()], ..Overrides::default() };
+        let error = parse_with(HEADER, &flag).unwrap_err().to_string();
+        assert!(error.contains("is a host") && !error.contains("tangerine"), "{error}");
     }
 }
 
@@ -76,6 +90,12 @@ fn a_bad_setting_is_refused_with_its_remedy() {
         ("ports: ['1-2:3']", "differ in length"),
         ("registry: 70000", "true or false"),
         ("registryCaches: ['me:s3cret@host']", "no path or login"),
+        ("ingressPorts: [0]", "1 to 65535"),
+        ("ingressPorts: [80, 80]", "one other for HTTPS"),
+        ("mounts: [/src]", "HOST:NODE"),
+        ("mounts: ['src:src']", "absolute path"),
+        ("mounts: ['/a:/b:z']", "HOST:NODE:ro"),
+        ("mounts: ['/a:/src', '/b:/src/']", "duplicate mount point"),
         ("caCertificates: [Cargo.toml]", "has no certificate"),
     ] {
         let refusal = refusal(&document(fields));
@@ -94,7 +114,9 @@ fn only_the_certificates_of_a_file_are_taken() {
 
 #[test]
 fn a_record_gives_back_the_config_with_nodes_that_came_and_went() {
-    let settings = document("workers: 2, memory: 1g, registry: true, subnet: 10.77.0.0/24");
+    let settings = document(
+        "workers: 2, memory: 1g, registry: 5001, subnet: 10.77.0.0/24, mounts: ['/a:/shared:ro'], engineImages: true, metrics: true, ingressPorts: [1]",
+    );
     let mut config = parse(format!("{EVERYTHING}{settings}")).unwrap();
     config.nodes.remove(0);
     let taken = |name: &str| config.nodes.iter().any(|node| node.name == name);
@@ -108,4 +130,24 @@ fn a_record_gives_back_the_config_with_nodes_that_came_and_went() {
     let stored = json!(Record::of(&config)).to_string();
     assert_eq!(crate::config::from_record(Record::parse(&stored).unwrap()).unwrap(), config);
     assert!(Record::parse(&stored.replace(r#""format":1"#, r#""format":2"#)).is_err());
+}
+
+#[test]
+fn every_node_has_the_mounts_and_so_does_a_first_worker_that_is_added() {
+    let flag = Overrides { mounts: vec!["~/a:b:/b:ro".into()], ..Overrides::default() };
+    let config =
+        parse_with(format!("{HEADER}{}", document("mounts: ['src:/src:rw']")), &flag).unwrap();
+    let added =
+        crate::config::added_node(&config, Role::Worker, &Overrides::default(), |_| false).unwrap();
+    let (here, home) = (std::env::current_dir().unwrap(), std::env::home_dir().unwrap());
+    for node in [&config.nodes[0], &added] {
+        let mounts = node
+            .mounts
+            .iter()
+            .map(|it| (std::path::PathBuf::from(&it.source), &*it.target, it.read_only));
+        assert_eq!(
+            Vec::from_iter(mounts),
+            [(here.join("src"), "/src", false), (home.join("a:b"), "/b", true)]
+        );
+    }
 }

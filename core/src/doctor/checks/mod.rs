@@ -16,6 +16,7 @@ pub(super) const CHECKS: &[Check] = &[
     Check { name: "cgroups", at_create: When::First, judge: session::cgroups },
     Check { name: "delegation", at_create: When::Never, judge: session::delegation },
     Check { name: "node-limits", at_create: When::First, judge: session::node_limits },
+    Check { name: "metrics", at_create: When::KernelIsSeen, judge: session::metrics },
     Check { name: "subordinate-ids", at_create: When::First, judge: session::subordinate_ids },
     Check { name: "inotify", at_create: When::KernelIsSeen, judge: resources::inotify },
     Check { name: "keyrings", at_create: When::Never, judge: resources::keyrings },

@@ -76,7 +76,9 @@ pub(super) fn low_ports(case: &Case) -> Option<Finding> {
     }
     let host = case.machine.host.as_ref()?;
     let allowed = host.lowest_unprivileged_port?;
-    let lowest = fixed_ports(case).into_iter().map(|(_, port)| u64::from(port)).min();
+    let of_ingress = case.config.iter().flat_map(|it| it.settings.ingress_ports.iter().copied());
+    let lowest =
+        fixed_ports(case).into_iter().map(|(_, port)| port).chain(of_ingress).min().map(u64::from);
     let Some(port) = lowest.filter(|port| *port < allowed) else {
         return Some(Finding::ok(format!("ports from {allowed} can be published")));
     };

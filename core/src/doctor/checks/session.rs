@@ -71,6 +71,21 @@ pub(super) fn node_limits(case: &Case) -> Option<Finding> {
     })
 }
 
+/// metrics-server drops every sample whose memory use is 0.
+pub(super) fn metrics(case: &Case) -> Option<Finding> {
+    if !case.config.is_some_and(|config| config.settings.metrics) {
+        return Some(Finding::ok("no metrics are asked for"));
+    }
+    if !case.engine.rootless || case.machine.controllers()?.split(' ').any(|it| it == "memory") {
+        return Some(Finding::ok("the nodes can measure memory"));
+    }
+    Some(
+        Finding::fatal("the user's cgroups lack the memory controller")
+            .so("metrics-server would report nothing, and pods' limits are not enforced")
+            .remedy(format!("leave out --metrics, or, {}", delegation_remedy(case.machine))),
+    )
+}
+
 pub(crate) fn delegation_remedy(machine: &Machine) -> &'static str {
     if machine.lacks_systemd() {
         return "to enforce them, run this in the shell that starts the engine: g=/sys/fs/cgroup; \

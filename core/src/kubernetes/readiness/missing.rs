@@ -9,7 +9,7 @@ use kube::ResourceExt;
 
 use super::has_reported;
 use crate::kubernetes::objects::{
-    NOT_READY, NodeExt, PodExt, UNINITIALIZED, items, qualified_name,
+    NOT_READY, NodeExt, PodExt, UNINITIALIZED, items, qualified_name, unready_pod,
 };
 use crate::model::Boot;
 
@@ -104,23 +104,4 @@ impl Expected {
                     .any(|it| [key, ""].contains(&it.key.as_deref().unwrap_or_default()))
         })
     }
-}
-
-/// Why a pod is not ready, in the words of the kubelet or the scheduler.
-pub(super) fn unready_pod(pod: &Pod) -> Option<String> {
-    if pod.is_ready() {
-        return None;
-    }
-    let status = pod.status.clone().unwrap_or_default();
-    let containers =
-        [status.init_container_statuses, status.container_statuses].into_iter().flatten();
-    let waiting =
-        containers.flatten().filter_map(|it| it.state?.waiting).map(|it| [it.message, it.reason]);
-    let conditions = status.conditions.into_iter().flatten().map(|it| [it.message, it.reason]);
-    let cause = waiting.chain(conditions).flatten().flatten().find(|text| !text.is_empty());
-    Some(format!(
-        "the pod {} is not ready: {}",
-        qualified_name(pod),
-        cause.as_deref().unwrap_or(pod.phase())
-    ))
 }

@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::instrument;
 
 use self::missing::Expected;
-use super::objects::NodeExt;
+use super::objects::{NodeExt, unready_pod};
 use super::{ApiClient, SYSTEM_NAMESPACE};
 use crate::model::{Boot, Config};
 use crate::util::symptoms;
@@ -146,7 +146,7 @@ impl Readiness {
         };
         let own = ListParams::default().labels(&format!("k8s-app={add_on}"));
         let pods = api.within::<Pod>(SYSTEM_NAMESPACE).list(&own).await?;
-        let cause = pods.iter().find_map(missing::unready_pod);
+        let cause = pods.iter().find_map(unready_pod);
         Ok(Some(cause.unwrap_or_else(|| format!("{add_on} has no pod that is ready"))))
     }
 }

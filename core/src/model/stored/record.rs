@@ -1,6 +1,7 @@
 //! `cluster.json`: a cluster's config, as its nodes and its snapshots keep it.
 
 use ipnet::Ipv4Net;
+use rekind_plugin_api::message::Mount;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -44,6 +45,14 @@ struct StoredSettings {
     keeps_load_balancer: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     has_no_layer_store: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    engine_images: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    metrics: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    ingress_ports: Vec<u16>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    mounts: Vec<Mount>,
 }
 
 impl Record {
@@ -112,6 +121,10 @@ impl From<Settings> for StoredSettings {
             ca_certificates: settings.ca_certificates,
             keeps_load_balancer: settings.keeps_load_balancer,
             has_no_layer_store: settings.has_no_layer_store,
+            engine_images: settings.engine_images,
+            metrics: settings.metrics,
+            ingress_ports: settings.ingress_ports,
+            mounts: settings.mounts,
             resources: settings.resources.into(),
         }
     }
@@ -131,9 +144,12 @@ impl From<StoredSettings> for Settings {
             ca_certificates: settings.ca_certificates,
             keeps_load_balancer: settings.keeps_load_balancer,
             has_no_layer_store: settings.has_no_layer_store,
+            engine_images: settings.engine_images,
+            metrics: settings.metrics,
+            ingress_ports: settings.ingress_ports,
+            mounts: settings.mounts,
             resources: settings.resources.into(),
-            ports: Vec::new(),
-            from_snapshot: None,
+            ..Self::default()
         }
     }
 }

@@ -15,7 +15,7 @@ use crate::{Result, layers};
 const SEAL: &str = include_str!("seal");
 
 /// What the layer store has for an upstream.
-const LAYERS: &str = "layer-store";
+pub(super) const LAYERS: &str = "layer-store";
 
 /// A pull-through cache, or a layer store.
 #[derive(Debug, Clone, Serialize)]

@@ -1,11 +1,13 @@
 //! What goes into the API once it is there.
 
+use std::net::IpAddr;
+
 use futures_util::future::try_join_all;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{ConfigMap, Container, Namespace, Node, Probe, ServiceAccount};
 use k8s_openapi::api::rbac::v1::ClusterRoleBinding;
-use kube::api::{DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
-use kube::{Api, ResourceExt, discovery};
+use kube::ResourceExt;
+use kube::api::{DynamicObject, ListParams, Patch, PatchParams};
 use serde_json::{Value, json};
 use tracing::instrument;
 
@@ -16,6 +18,7 @@ use crate::kubernetes::{
 };
 use crate::model::Config;
 use crate::node::BringUp;
+use crate::ops::host_names;
 use crate::plan::{NodePlan, Plan, registry};
 use crate::util::error::Context;
 
@@ -80,10 +83,17 @@ async fn register(api: &ApiClient, node: &NodePlan) -> Result<()> {
     Ok(())
 }
 
-async fn hasten_dns(api: &ApiClient) -> Result<()> {
+/// Both changes are made before the controller manager has made a pod.
+async fn adjust_dns(
+    api: &ApiClient,
+    host: impl Future<Output = Result<Option<IpAddr>>>,
+) -> Result<()> {
     let deployments = api.within::<Deployment>(SYSTEM_NAMESPACE);
-    let pod =
-        wait_for(&deployments, "coredns", |_| true).await?.spec.and_then(|it| it.template.spec);
+    let (deployment, host) = tokio::try_join!(wait_for(&deployments, "coredns", |_| true), host)?;
+    if let Some(address) = host {
+        host_names::install(api, address).await?;
+    }
+    let pod = deployment.spec.and_then(|it| it.template.spec);
     if let Some(container) =
         pod.and_then(|it| it.containers.into_iter().next()).and_then(with_prompt_probes)
     {
@@ -113,7 +123,12 @@ fn with_prompt_probes(container: Container) -> Option<Container> {
 
 /// Runs the phases of `kubeadm init` that need the API.
 #[instrument(name = "kubeadm's add-ons", skip_all)]
-pub(super) async fn finish_init(api: &ApiClient, first: &BringUp, plan: &Plan) -> Result<()> {
+pub(super) async fn finish_init(
+    api: &ApiClient,
+    first: &BringUp,
+    plan: &Plan,
+    host: impl Future<Output = Result<Option<IpAddr>>>,
+) -> Result<()> {
     // The server takes nearly everything a second or two before it is ready. If kubeadm asks for a
     // Service's address too soon it gives up, and as its phases can be repeated, they are.
     let phases = async {
@@ -123,8 +138,9 @@ pub(super) async fn finish_init(api: &ApiClient, first: &BringUp, plan: &Plan) -
         }
         Ok(())
     };
-    let dns =
-        async { if plan.runs_phase("addon/coredns") { hasten_dns(api).await } else { Ok(()) } };
+    let dns = async {
+        if plan.runs_phase("addon/coredns") { adjust_dns(api, host).await } else { Ok(()) }
+    };
     tokio::try_join!(phases, dns).map(drop)
 }
 
@@ -134,17 +150,7 @@ pub(super) async fn install(api: &ApiClient, objects: &[Value]) -> Result<()> {
     for json in objects {
         let install = async {
             let object: DynamicObject = object(json.clone())?;
-            let kind = GroupVersionKind::try_from(object.types.clone().unwrap_or_default())
-                .context("its kind")?;
-            let (resource, capabilities) = discovery::pinned_kind(&api.kube(), &kind).await?;
-            let namespace = object.metadata.namespace.as_deref().unwrap_or("default");
-            let objects = match capabilities.scope {
-                discovery::Scope::Cluster => Api::all_with(api.kube(), &resource),
-                discovery::Scope::Namespaced => {
-                    Api::namespaced_with(api.kube(), namespace, &resource)
-                }
-            };
-            create_if_absent(&objects, &object).await
+            create_if_absent(&api.collection_of(json).await?, &object).await
         };
         install.await.context(format!(
             "cannot install the image's {} {}",

@@ -16,6 +16,7 @@ use crate::kubernetes::{ApiClient, Readiness, Server, nodes, readiness};
 use crate::model::paths::{ADMIN_CONF, SUPER_ADMIN_CONF};
 use crate::model::{Config, Files, Role};
 use crate::node::{BringUp, NodeShell};
+use crate::ops::host_names;
 use crate::ops::provision::boot::Booted;
 use crate::ops::provision::containerd;
 use crate::ops::provision::prerequisites::Prerequisites;
@@ -25,11 +26,13 @@ use crate::util::error::Context;
 use crate::util::json::Json;
 use crate::{Error, Result, Step};
 
+/// `meanwhile` begins while the first kubelet starts, which leaves the processors idle.
 pub(super) async fn start(
     engine: &Engine,
     config: &Config,
     prerequisites: &Prerequisites,
     booted: &Booted,
+    meanwhile: impl Future<Output = Result<()>>,
 ) -> Result<(Entry, Readiness)> {
     let reporter = engine.reporter();
     let plan = plan(engine, config, prerequisites, booted).await?;
@@ -57,7 +60,7 @@ pub(super) async fn start(
     let assembled = assemble(engine, config, &plan, &api, &made, booted, first_node);
     let assembled =
         booted.patiently(unless_failing(&shells, doing, Some(&api), Box::pin(assembled)));
-    let (published, found_data) = tokio::try_join!(published, assembled)?;
+    let (published, found_data, ()) = tokio::try_join!(published, assembled, meanwhile)?;
 
     let boots = plan.nodes().map(NodePlan::boot).collect();
     let mut readiness = Readiness::new(api, reporter, Some(config), boots).after_grace();
@@ -161,8 +164,10 @@ async fn assemble(
     };
     let control_plane = async {
         let first = BringUp::new(engine, &plan.first.container);
-        let addons = seeded.clone().and_then(|()| addons::finish_init(api, &first, plan));
-        tokio::try_join!(first_node, addons, registered(&plan.first)).map(drop)
+        let host = host_names::address(engine, &plan.first.container).shared();
+        let addons =
+            seeded.clone().and_then(|()| addons::finish_init(api, &first, plan, host.clone()));
+        tokio::try_join!(first_node, host.clone(), addons, registered(&plan.first)).map(drop)
     };
 
     let has = |role| plan.others_with(role).next().is_some();

@@ -4,6 +4,7 @@ mod addons;
 mod components;
 mod kubernetes;
 
+use std::net::Ipv4Addr;
 use std::pin::pin;
 
 use futures_util::FutureExt;
@@ -13,7 +14,8 @@ use tracing::instrument;
 use super::claim::{Claim, CreateOptions};
 use super::provision::boot::{Former, boot};
 use super::provision::prerequisites::{Needs, Prerequisites};
-use super::provision::{Provision, registries};
+use super::provision::{Provision, containerd, host_paths, registries};
+use super::{daemons, metrics};
 use crate::cluster::Cluster;
 use crate::engine::Engine;
 use crate::engine::plugin::Providers;
@@ -42,6 +44,9 @@ pub async fn create_cluster(
     let hint = format!("choose another --name, or run `rekind delete cluster --name {name}`");
     let claim = Claim::take(providers, providers.engine(), name, options, &hint);
     let mut claim = unless_interrupted(&mut interrupted, claim).await?;
+    let (config, _port) =
+        &unless_interrupted(&mut interrupted, registries::with_free_port(&claim.engine, config))
+            .await?;
     let provision = Provision::new(&claim.engine, name)?;
     let made = make(&provision, config, options, &mut claim.journal);
     match unless_interrupted(interrupted, made).await {
@@ -65,20 +70,31 @@ async fn make(
     let needs = Needs { network, subnet: None, registry: true, checks };
     let prerequisites = Prerequisites::ensure(engine, config, needs).await?;
     check_own_ports(config, &prerequisites)?;
+    host_paths::check(&config.settings.mounts, prerequisites.info.location)?;
 
     let count = config.nodes.len() + usize::from(config.load_balancer_name().is_some());
     let (booted, lender) =
         boot(provision, config, &prerequisites, count, &Former::default()).await?;
+    let check_node =
+        async { if checks { prerequisites.check_from_node(engine, config).await } else { Ok(()) } };
     // Commands in one node start one after another, so the most urgent is asked for first.
-    let (started, (), (), ()) = tokio::try_join!(
-        kubernetes::start(engine, config, &prerequisites, &booted),
-        async { if checks { prerequisites.check_from_node(engine, config).await } else { Ok(()) } },
+    let (started, (), ()) = tokio::try_join!(
+        kubernetes::start(engine, config, &prerequisites, &booted, check_node),
         registries::start(provision, config, &prerequisites),
         lender.finish().map(Ok),
     )?;
     for forward in &config.settings.ports {
         let cluster = Cluster::named(engine, config.name()).await?;
         forward_port(&cluster, forward, cluster.running_control_plane()?.name(), &[]).await?;
+    }
+    if config.settings.engine_images {
+        containerd::warn_of_hidden_engine_images(engine, &config.first_control_plane_name())
+            .await?;
+        daemons::start_image_server(&Cluster::named(engine, config.name()).await?).await?;
+    }
+    metrics::install(engine, config).await?;
+    if let Some(port) = config.registry_port() {
+        engine.reporter().note(format!("Push images to localhost:{port}, which speaks plain HTTP"));
     }
     Ok(started)
 }
@@ -101,6 +117,11 @@ pub(super) fn check_own_ports(config: &Config, prerequisites: &Prerequisites) ->
     let ports = HostPorts::new(prerequisites.info.location);
     if let Some(address) = registry::address(config) {
         ports.check(address, Protocol::Tcp).context("the registry cannot have its port")?;
+    }
+    for port in &config.settings.ingress_ports {
+        ports
+            .check((Ipv4Addr::LOCALHOST, *port).into(), Protocol::Tcp)
+            .context("the Ingress cannot have its port")?;
     }
     for (index, forward) in config.settings.ports.iter().enumerate() {
         if let Some(other) = config.settings.ports[..index].iter().find(|it| it.overlaps(forward)) {

@@ -69,15 +69,25 @@ impl Inventory {
 
     /// The names of the images that are unpacked and were not pulled, less those that tools make up.
     pub(super) fn loaded(&self) -> impl Iterator<Item = &str> {
-        let is_made_up =
-            |name: &str| ["sha256:", "import-", STAGING].iter().any(|it| name.starts_with(it));
-        let is_pulled = |target: &str| {
-            self.blobs.get(target).into_iter().flatten().any(|(key, _)| key.starts_with(PULLED))
-        };
-        let named = self.names.iter().filter(move |(name, target)| {
-            !is_made_up(name) && !is_pulled(target) && self.unpacked_config(target).is_some()
+        let named = self.names.iter().filter(|(name, target)| {
+            !is_made_up(name) && !self.is_pulled(target) && self.unpacked_config(target).is_some()
         });
         named.map(|(name, _)| &**name)
+    }
+
+    /// The names that tools have made up for the image with this config.
+    pub(super) fn made_up_names(&self, config_digest: &str) -> impl Iterator<Item = &str> {
+        let names = self.names.keys().map(String::as_str);
+        names.filter(move |name| is_made_up(name) && self.config_of(name) == Some(config_digest))
+    }
+
+    /// The ID by which the kubelet knows the image of that name.
+    pub(super) fn config_of(&self, name: &str) -> Option<&str> {
+        self.unpacked_config(self.names.get(name)?)
+    }
+
+    pub(super) fn is_pulled(&self, target: &str) -> bool {
+        self.blobs.get(target).into_iter().flatten().any(|(key, _)| key.starts_with(PULLED))
     }
 
     /// A name proves nothing: `ctr images import` leaves one on an image that it failed to unpack.
@@ -95,6 +105,10 @@ impl Inventory {
         }
         None
     }
+}
+
+fn is_made_up(name: &str) -> bool {
+    ["sha256:", "import-", STAGING].iter().any(|it| name.starts_with(it))
 }
 
 #[cfg(test)]

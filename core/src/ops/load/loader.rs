@@ -3,16 +3,17 @@
 use std::fs::File;
 use std::io::Seek;
 use std::path::Path;
+use std::time::Duration;
 
 use futures_util::future::{Ready, join_all, ready};
-use rekind_plugin_api::Call;
 use rekind_plugin_api::message::Image;
 
 use super::archive::{self, Listed};
+use super::consumers::{self, Loaded};
 use super::inventory::{Inventory, Present, Wanted};
 use super::names;
 use super::sharing::{self, Sharing};
-use super::store::{self, Store};
+use super::store::Store;
 use super::transfer::{self, Sent, Source};
 use crate::cluster::Cluster;
 use crate::engine::Engine;
@@ -24,7 +25,7 @@ use crate::{Error, ErrorKind, Reporter, Result, Step, layers};
 ///
 /// A node that fails does not stop the others; the error comes when they are done.
 pub struct Loader<'a> {
-    engine: &'a Engine,
+    cluster: &'a Cluster,
     stores: Vec<Store<'a>>,
 }
 
@@ -39,32 +40,34 @@ struct Found {
 impl<'a> Loader<'a> {
     /// Loads into the nodes of those names, or if there are none into every Kubernetes node.
     pub fn new(cluster: &'a Cluster, nodes: &[String]) -> Result<Self> {
-        let known: Vec<_> = cluster.kubernetes_nodes().map(|node| node.name()).collect();
-        if known.is_empty() {
-            return Err(Error::of(
-                ErrorKind::NotFound,
-                format!("no nodes found for cluster {:?}", cluster.name()),
-            ));
-        }
-        let is_known = |name: &str| cluster.kubernetes_nodes().any(|node| node.is_known_as(name));
-        if let Some(unknown) = nodes.iter().find(|name| !is_known(name)) {
-            return Err(Error::of(ErrorKind::NotFound, format!("unknown node: {unknown:?}"))
-                .with_hint(format!("the nodes are {}", known.join(", "))));
-        }
-        let engine = cluster.engine();
-        let stores = cluster.kubernetes_nodes().map(|node| Store { engine, node });
-        let chosen =
-            |store: &Store| nodes.is_empty() || nodes.iter().any(|it| store.node.is_known_as(it));
-        Ok(Self { engine, stores: stores.filter(chosen).collect() })
+        Ok(Self { cluster, stores: Store::of(cluster, nodes)? })
+    }
+
+    /// Does `load`. Given a time for it, it then restarts the workloads that use its images.
+    /// Otherwise it warns of those that will not run them.
+    pub async fn follow(
+        &self,
+        load: impl Future<Output = Result<Loaded>>,
+        restart: Option<Duration>,
+    ) -> Result<()> {
+        consumers::follow(self.cluster, &self.stores, Box::pin(load), restart).await
     }
 
     /// Loads images by name, digest reference or ID. One that the cluster's engine lacks is taken
     /// from another of `providers`. Nothing is pulled.
-    pub async fn images(&self, names: &[String], providers: &Providers) -> Result<()> {
+    pub async fn images(&self, names: &[String], providers: &Providers) -> Result<Loaded> {
+        let mut pullable = Vec::new();
         let (mut sources, mut wanted) = (Vec::new(), Vec::<Wanted>::new());
         for found in join_all(names.iter().map(|name| self.find(name, providers))).await {
             let found = found?;
             let names = names::for_node(&found.given, &found.image);
+            if self.cluster.has_engine_images()
+                && found.engine.name() == self.cluster.engine().name()
+            {
+                pullable.extend(
+                    names.iter().filter(|it| names::held_as(it, &found.image).is_some()).cloned(),
+                );
+            }
             match wanted.iter_mut().find(|wanted| wanted.id == found.image.id) {
                 Some(same) => names::extend(&mut same.names, names),
                 None => {
@@ -82,16 +85,19 @@ impl<'a> Loader<'a> {
                 faults.extend(sent.await.err());
             }
         }
-        Error::gather(faults)
+        let names = wanted.into_iter().flat_map(|it| it.names).collect();
+        Error::gather(faults).map(|()| Loaded { names, pullable })
     }
 
-    /// Loads every image of a Docker or OCI archive, plain or gzipped. `-` is standard input.
-    pub async fn archive(&self, path: &Path) -> Result<()> {
+    /// Loads every image of a Docker or OCI archive, plain or gzipped, and returns their names.
+    /// `-` is standard input.
+    pub async fn archive(&self, path: &Path) -> Result<Vec<String>> {
         let label = if path == "-" { "standard input".into() } else { path.display().to_string() };
         let failed = format!("cannot open {label}");
         let (source, wanted) = open(path).context(&failed)?;
         let mut faults = Vec::new();
         let mut lacking = Vec::new();
+        let mut names = Vec::from_iter(wanted.iter().flatten().flat_map(|it| it.names.clone()));
         match &wanted {
             None => lacking.clone_from(&self.stores),
             Some(wanted) => {
@@ -108,27 +114,29 @@ impl<'a> Loader<'a> {
             let send = self.send(wanted.as_deref(), source, again, named, &lacking);
             match self.stream(&label, &lacking, send).await {
                 Ok(images) => {
-                    let names = images.iter().flat_map(|image| &image.names);
-                    names.for_each(|name| self.reporter().note(format!("Loaded image: {name}")));
+                    names = images.into_iter().flat_map(|image| image.names).collect();
+                    names
+                        .iter()
+                        .for_each(|name| self.reporter().note(format!("Loaded image: {name}")));
                 }
                 Err(error) => faults.push(error),
             }
         }
-        Error::gather(faults)
+        Error::gather(faults).map(|()| names)
     }
 
     /// Removes what a load that was dropped has left.
     pub async fn clear_up(&self) {
-        layers::remove_stray_writers(self.engine).await;
+        layers::remove_stray_writers(self.cluster.engine()).await;
     }
 
     async fn find(&self, given: &str, providers: &Providers) -> Result<Found> {
         let found =
             |engine: &Engine, image| Found { given: given.into(), engine: engine.clone(), image };
-        if let Some(image) = self.engine.image(given).await? {
-            return Ok(found(self.engine, image));
+        if let Some(image) = self.cluster.engine().image(given).await? {
+            return Ok(found(self.cluster.engine(), image));
         }
-        let own = self.engine.name();
+        let own = self.cluster.engine().name();
         let mut searched = vec![own.to_owned()];
         for status in providers.survey().await {
             if status.engine.is_err() || status.name == own {
@@ -220,13 +228,7 @@ impl<'a> Loader<'a> {
             let (reader, writer) = transfer::wide_pipe()?;
             // What the user typed may stand for more: a name with no tag saves every tag.
             let name = image.names.first().unwrap_or(&image.id).as_str();
-            let call = Call { output: Some(writer), ..engine.call() };
-            let writing = async move {
-                let save = engine.provider().save_image(name.into(), call);
-                let saved =
-                    tokio::time::timeout(store::LIMIT, save).await.context("cannot save it")?;
-                saved.map(drop).context(format!("{} cannot save it", engine.name()))
-            };
+            let writing = engine.save_image(name, Default::default(), writer);
             Ok(Source { reader: Box::new(reader.0), size: image.size_bytes, writing })
         };
         let rename = |mut listed: Vec<Listed>| {
@@ -266,7 +268,7 @@ impl<'a> Loader<'a> {
         {
             match Box::pin(sharing.load(wanted, source, &choose)).await {
                 Ok(images) => return Ok(Sent { images, outcomes: Vec::new() }),
-                Err(error) => layers::do_without(self.engine, &error),
+                Err(error) => layers::do_without(self.cluster.engine(), &error),
             }
             source = again()?;
         }
@@ -293,7 +295,7 @@ impl<'a> Loader<'a> {
     }
 
     fn reporter(&self) -> &Reporter {
-        self.engine.reporter()
+        self.cluster.reporter()
     }
 }
 

@@ -1,6 +1,7 @@
 //! The names that an image gets in a node, so that a pod can use the one that the user gave.
 
 use rekind_plugin_api::message::Image;
+use rekind_plugin_api::support::reference::DOCKER_HUB;
 
 use crate::model::Reference;
 
@@ -20,6 +21,24 @@ pub(super) fn for_node(given: &str, image: &Image) -> Vec<String> {
     let mut names = Vec::from_iter(own);
     extend(&mut names, image.names.iter().filter(wanted).filter_map(|name| normalize(name)));
     or_unnamed(names, &image.id)
+}
+
+/// The engine's name for `image`, if that is what a pod means by `wanted`. Podman puts `localhost/` in
+/// front of a name with no registry, and Kubernetes `docker.io/`.
+pub(super) fn held_as<'a>(wanted: &str, image: &'a Image) -> Option<&'a String> {
+    let wanted: Reference = wanted.parse().ok()?;
+    let meant = [wanted.normalized(), format!("localhost/{}", shortest(&wanted))];
+    let is_meant = |own: Reference| match wanted.registry() {
+        DOCKER_HUB => meant.contains(&own.normalized()),
+        _ => meant[0] == own.normalized(),
+    };
+    image.names.iter().find(|name| name.parse().is_ok_and(is_meant))
+}
+
+/// A tagged name as the user would have typed it.
+pub(super) fn shortest(name: &Reference) -> String {
+    let spelling = name.spellings().into_iter().min_by_key(String::len);
+    format!("{}:{}", spelling.unwrap_or_default(), name.version())
 }
 
 /// containerd keeps no image that has no name, so such an image is called after its ID.
@@ -51,6 +70,23 @@ fn hex(id: &str) -> &str {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_pull_gets_only_an_image_of_that_very_name() {
+        let gets = |wanted, held: &str| {
+            held_as(wanted, &Image { names: vec![held.into()], ..Image::default() }).is_some()
+        };
+        for held in ["web:latest", "docker.io/library/web:latest", "localhost/web:latest"] {
+            assert!(gets("docker.io/library/web:latest", held), "{held}");
+        }
+        assert!(gets("docker.io/me/web:1", "localhost/me/web:1"));
+        assert!(gets("localhost:5000/web:1", "localhost:5000/web:1"));
+        for held in ["quay.io/web:1", "localhost/me/web:1", "web:2"] {
+            assert!(!gets("docker.io/library/web:1", held), "{held}");
+        }
+        assert!(!gets("quay.io/web:1", "localhost/quay.io/web:1"));
+        assert!(!gets("localhost/web:1", "web:1"));
+    }
 
     #[test]
     fn the_name_given_comes_first_and_in_full() {

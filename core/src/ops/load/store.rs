@@ -1,20 +1,19 @@
 //! A node's image store, through `ctr`, or for questions through containerd's socket if that is in reach.
 
-use std::time::Duration;
+use std::collections::BTreeSet;
 
 use rekind_plugin_api::{Input, Output};
 
 use super::inventory::{Inventory, Wanted};
 use super::pull_records::PullRecords;
-use crate::engine::{Command, Engine};
+use crate::cluster::Cluster;
+use crate::engine::{Command, Engine, TRANSFER_LIMIT};
 use crate::layers::{Loan, Use};
 use crate::model::NodeContainer;
 use crate::node::containerd::Socket;
 use crate::plan::containerd;
 use crate::{Error, ErrorKind, Result};
 
-/// The longest that one archive may take.
-pub(super) const LIMIT: Duration = Duration::from_secs(2 * 60 * 60);
 const SCRIPT: &str = include_str!("script");
 
 #[derive(Clone, Copy)]
@@ -30,6 +29,27 @@ pub(super) struct Runtime {
 }
 
 impl<'a> Store<'a> {
+    /// Those of the nodes of these names, or if there are none of every Kubernetes node.
+    pub(super) fn of(cluster: &'a Cluster, nodes: &[String]) -> Result<Vec<Self>> {
+        let known: Vec<_> = cluster.kubernetes_nodes().map(|node| node.name()).collect();
+        if known.is_empty() {
+            return Err(Error::of(
+                ErrorKind::NotFound,
+                format!("no nodes found for cluster {:?}", cluster.name()),
+            ));
+        }
+        let is_known = |name: &str| cluster.kubernetes_nodes().any(|node| node.is_known_as(name));
+        if let Some(unknown) = nodes.iter().find(|name| !is_known(name)) {
+            return Err(Error::of(ErrorKind::NotFound, format!("unknown node: {unknown:?}"))
+                .with_hint(format!("the nodes are {}", known.join(", "))));
+        }
+        let engine = cluster.engine();
+        let stores = cluster.kubernetes_nodes().map(|node| Store { engine, node });
+        let chosen =
+            |store: &Store| nodes.is_empty() || nodes.iter().any(|it| store.node.is_known_as(it));
+        Ok(stores.filter(chosen).collect())
+    }
+
     /// What the node has of `images`.
     pub(super) async fn inventory(self, images: &[Wanted]) -> Result<Inventory> {
         if !self.node.is_running() {
@@ -52,6 +72,19 @@ impl<'a> Store<'a> {
         Ok(Inventory::parse(&String::from_utf8_lossy(&listing)))
     }
 
+    /// The digests of the blobs that did not come with the node.
+    pub(super) async fn new_blobs(self) -> Result<BTreeSet<String>> {
+        let listing = self.script("new_blobs", &[]).label("listing blobs").run().await?;
+        Ok(String::from_utf8_lossy(&listing).lines().map(Into::into).collect())
+    }
+
+    /// Removes names, and what only they have kept.
+    pub(super) async fn remove(self, names: BTreeSet<&str>) -> Result<()> {
+        let words =
+            ["ctr", "--namespace=k8s.io", "images", "remove", "--sync"].into_iter().chain(names);
+        self.engine.command(self.node.name(), words).run().await.map(drop)
+    }
+
     /// For a node that has just booted.
     pub(super) async fn await_containerd(self) -> Result<()> {
         self.script("await_containerd", &[]).label("waiting for containerd").run().await.map(drop)
@@ -60,7 +93,13 @@ impl<'a> Store<'a> {
     /// Writes an archive of the images of these names.
     pub(super) async fn export(self, names: &[&str], archive: Output) -> Result<()> {
         let export = self.engine.command(self.node.name(), self.export_command(names).await?);
-        export.label("ctr images export").output_to(archive).limit(LIMIT).run().await.map(drop)
+        export
+            .label("ctr images export")
+            .output_to(archive)
+            .limit(TRANSFER_LIMIT)
+            .run()
+            .await
+            .map(drop)
     }
 
     pub(super) async fn export_command(self, names: &[&str]) -> Result<Vec<String>> {
@@ -81,7 +120,7 @@ impl<'a> Store<'a> {
     pub(super) async fn import(self, archive: Input, staging: &str) -> Result<PullRecords> {
         let arguments = [vec![staging.into()], self.runtime().await?.import_arguments()].concat();
         let import = self.script("import", &arguments).label("ctr images import");
-        let records = import.input_from(archive).limit(LIMIT).run().await;
+        let records = import.input_from(archive).limit(TRANSFER_LIMIT).run().await;
         let records = records.map_err(|error| {
             error.with_hint(
                 "see that the node's disk has room, and save the image again if it is damaged",

@@ -76,7 +76,7 @@ async fn load(fake: Fake, only: &[String]) -> (Option<String>, Vec<String>) {
     let engine = Engine::new("fake", &[], fake.clone(), Reporter::default());
     let cluster = crate::cluster::Cluster::find(&engine, "dev").await.unwrap().unwrap();
     let providers = Providers::new(Reporter::default());
-    let outcome: Result<()> =
+    let outcome: Result<_> =
         async { Loader::new(&cluster, only)?.images(&["web:1".into()], &providers).await }.await;
     let named = fake.named.lock().unwrap().clone();
     (outcome.err().map(|error| error.to_string()), named)

@@ -9,7 +9,7 @@ use crate::cluster::remove_helpers;
 use crate::host::{Journal, last_provider};
 use crate::model::labels;
 use crate::node::{NodeShell, health};
-use crate::ops::interrupted;
+use crate::ops::{daemons, interrupted};
 use crate::util::symptoms;
 use crate::util::text::{last_lines, plain};
 use crate::{Error, ErrorKind, Result, layers};
@@ -73,6 +73,7 @@ impl Provision<'_> {
 
     async fn remove(&self, journal: &mut Journal) -> Result<()> {
         let (engine, names) = (self.engine, self.made().await?);
+        daemons::forget(self.cluster).await;
         engine.remove_all(&names).await?;
         if !names.is_empty() {
             remove_helpers(engine, self.cluster).await?;

@@ -54,6 +54,7 @@ pub(crate) async fn boot(
             bring_up.deliver(node.role, images).instrument(info_span!("boot")).await
         });
         let survey = survey.await.context(format!("{} did not boot", node.name))?;
+        prerequisites.logins.give(engine, &node.name).await?;
         check_limits(node, &survey, machine).map(|()| Some(survey))
     };
     let boot = async {

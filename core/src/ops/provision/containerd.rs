@@ -24,6 +24,7 @@ pub(crate) async fn files(
     files.extend(adopted.clone().map(|text| NodeFile::secret(CONTAINERD_CONFIG, text)));
     let mut patches = config.containerd_patches.clone();
     patches.merge.extend(registry::containerd_patch(config, network)?);
+    patches.first_mirror = config.settings.engine_images.then(engine_images_url);
     if patches != Default::default() {
         let banner = engine.command(&node.name, ["containerd", "--version"]).run().await?;
         let major = containerd_major(&String::from_utf8_lossy(&banner));
@@ -38,6 +39,24 @@ pub(crate) async fn files(
     }
     settings.extend((!files.is_empty()).then(|| ("RESTART_CONTAINERD", "yes".into())));
     Ok((files, settings))
+}
+
+fn engine_images_url() -> String {
+    format!("http://{}", registry::ENGINE_IMAGES)
+}
+
+/// containerd reads one `hosts.toml` for a registry, and the user's own comes before ours.
+pub(crate) async fn warn_of_hidden_engine_images(engine: &Engine, node: &str) -> Result<()> {
+    let url = engine_images_url();
+    let line = r#"grep -sLF -- "$0" /etc/containerd/certs.d/*/hosts.toml /etc/docker/certs.d/*/hosts.toml"#;
+    let listed = engine.command(node, ["/bin/sh", "-c", line, &url]).finish().await?;
+    for file in String::from_utf8_lossy(&listed.output).lines() {
+        engine.reporter().warn(
+            format!("{file} in {node} keeps the engine's images of that registry from pods"),
+            format!("make `[host.\"{url}\"]` its first host"),
+        );
+    }
+    Ok(())
 }
 
 /// From `containerd github.com/containerd/containerd/v2 v2.3.4 abc`. What is unreadable is new.

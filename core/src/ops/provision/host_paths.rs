@@ -4,12 +4,24 @@ use std::path::Path;
 
 use rekind_plugin_api::message::{ContainerSpec, Location, Mount};
 
-use crate::Reporter;
+use crate::{Error, ErrorKind, Reporter, Result};
 
 const FILE_EXTENSIONS: [&str; 14] = [
     "cert", "conf", "conflist", "crt", "csv", "json", "key", "pem", "pub", "sh", "sock", "toml",
     "yaml", "yml",
 ];
+
+/// For the mounts of `--mount`, where a missing source is a slip, and no config of kind's relies on it.
+pub(crate) fn check(mounts: &[Mount], location: Location) -> Result<()> {
+    let is_missing = |it: &&Mount| {
+        location == Location::Local && matches!(Path::new(&it.source).try_exists(), Ok(false))
+    };
+    let refuse = |it: &Mount| {
+        Error::of(ErrorKind::NotFound, format!("cannot mount {}: it does not exist", it.source))
+            .with_hint("correct the path, or make that directory first")
+    };
+    Error::gather(mounts.iter().filter(is_missing).map(refuse).collect())
+}
 
 /// Docker makes a missing source, as a directory of root's, and configs rely on that. Here it is
 /// made on every engine, and is the user's. Where it cannot be, that is for the engine to say.

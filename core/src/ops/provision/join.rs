@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::boot::{Booted, Former, boot};
 use super::prerequisites::{Needs, Prerequisites};
-use super::{Provision, containerd, registries, watch};
+use super::{Provision, containerd, logins, registries, watch};
 use crate::cluster::observe::Observed;
 use crate::host::kubeconfig::Kubeconfigs;
 use crate::kubernetes::objects::NodeExt;
@@ -18,6 +18,7 @@ use crate::model::stored::Record;
 use crate::model::{API_PORT, Boot, Config, HostPort, NodeConfig, NodeFile, Role, Survey};
 use crate::node::BringUp;
 use crate::ops::load::inherit_images;
+use crate::ops::metrics;
 use crate::plan::kubeadm::{self, Documents};
 use crate::plan::{self, Forecast, SHARED_KEYS};
 use crate::util::json::{Json, child};
@@ -43,7 +44,8 @@ pub(crate) async fn add_node(
     checks: bool,
 ) -> Result<Joined> {
     let (cluster, api) = (&observed.cluster, observed.api()?);
-    let alone = with_only(whole, vec![node.clone()]);
+    let mut alone = with_only(whole, vec![node.clone()]);
+    alone.settings.registry_logins = logins::registries(cluster);
     let needs = Needs { network: cluster.network().await?, subnet: None, registry: false, checks };
     let prerequisites = Prerequisites::ensure(provision.engine, &alone, needs).await?;
     let former = Former { addresses: observed.former_addresses(&node.name), ports: Vec::new() };
@@ -62,6 +64,9 @@ pub(crate) async fn add_node(
             .await?;
         if !whole.has_workers() {
             nodes::untaint_control_planes(&api.client).await?;
+        }
+        if whole.settings.metrics {
+            metrics::certify_node(&api.client, shell).await?;
         }
         shell.write(&[Record::of(whole).to_file()]).await.map(|()| boot)
     };

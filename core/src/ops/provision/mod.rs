@@ -3,9 +3,10 @@
 mod abandon;
 pub(super) mod boot;
 pub(super) mod containerd;
-mod host_paths;
+pub(super) mod host_paths;
 pub(super) mod join;
 pub(super) mod lender;
+pub(super) mod logins;
 pub(super) mod prerequisites;
 pub(super) mod registries;
 pub(super) mod watch;

@@ -7,6 +7,7 @@ use ipnet::{IpNet, Ipv4Net};
 use rekind_plugin_api::message::{Attachment, EngineInfo, Image, Location, Network, capability};
 use tracing::instrument;
 
+use super::logins::Logins;
 use crate::doctor::{self, Machine, Stage, shadowed_route};
 use crate::engine::Engine;
 use crate::host::snapshots;
@@ -36,12 +37,14 @@ pub(crate) struct Prerequisites {
     pub network_name: String,
     pub network: Network,
     pub subnets: Vec<IpNet>,
+    pub logins: Logins,
 }
 
 impl Prerequisites {
     pub(crate) async fn ensure(engine: &Engine, config: &Config, needs: Needs) -> Result<Self> {
         let (reporter, name) = (engine.reporter(), needs.network);
         let (info, machine) = check_engine(engine, config, needs.checks).await?;
+        let logins = Logins::of(engine, config).await?;
         let (images, network) = tokio::try_join!(
             ensure_images(engine, config, needs.registry),
             ensure_network(engine, config, &name, needs.subnet)
@@ -54,7 +57,7 @@ impl Prerequisites {
             );
         }
         check_architectures(&info, &images, reporter);
-        Ok(Self { info, machine, images, network_name: name, network, subnets })
+        Ok(Self { info, machine, images, network_name: name, network, subnets, logins })
     }
 
     /// `creation` is the value of the label that marks the containers.
@@ -132,6 +135,7 @@ fn check_provider(engine: &Engine, config: &Config, info: &EngineInfo) -> Result
     let needs = [
         (capability::LIMITS, resources().any(|it| it.controllers().next().is_some())),
         (capability::DEVICES, resources().any(|it| !it.devices.is_empty())),
+        (capability::LOGINS, !config.settings.registry_logins.is_empty()),
         (capability::SUBNET, config.settings.subnet.is_some()),
     ];
     if let Some((lacking, _)) = needs.iter().find(|(name, needed)| *needed && !engine.can(name)) {

@@ -76,6 +76,7 @@ pub(super) async fn launch<'a>(
             };
             lender.give(spec, Images::Saved(snapshot), relink).await?;
         }
+        prerequisites.logins.give(engine, &node.name).await?;
         let bring_up = BringUp::new(engine, &node.name);
         lender.give(spec, Images::Preloaded, async |images| bring_up.release(images).await).await
     };

@@ -7,6 +7,7 @@ use std::net::Ipv4Addr;
 use std::pin::pin;
 
 use futures_util::FutureExt;
+use futures_util::future::OptionFuture;
 use rekind_plugin_api::message::{Location, Protocol};
 
 use super::claim::{Claim, CreateOptions};
@@ -15,6 +16,7 @@ use super::provision::prerequisites::{Images, Needs, Prerequisites};
 use super::provision::{Provision, registries};
 use super::repair::revive;
 use super::snapshot::transfer;
+use super::{daemons, host_names, metrics};
 use crate::cluster::observe::{Depth, observe};
 use crate::cluster::{Cluster, access};
 use crate::engine::Engine;
@@ -47,11 +49,13 @@ pub async fn restore_cluster(
     providers: &Providers,
     snapshot: &Snapshot,
     name: &str,
+    registry_logins: &[String],
     options: &CreateOptions,
     interrupted: impl Future<Output = ()>,
 ) -> Result<Readiness> {
     let (_pinned, mut interrupted) = (snapshot.pin()?, pin!(interrupted));
-    let restoration = Restoration::new(snapshot, name)?;
+    let mut restoration = Restoration::new(snapshot, name)?;
+    restoration.config.settings.registry_logins = registry_logins.into();
     let hint =
         format!("give another --name for a clone, or run `rekind delete cluster --name {name}`");
     let claim = Claim::take(providers, engine_of(providers, snapshot), name, options, &hint);
@@ -142,22 +146,29 @@ async fn restore(
         publish_ports(&cluster, restoration).await;
         access::kubeconfig(&cluster, false).await
     };
-    let booted = boot(&cluster, relocation.as_ref());
-    let (entry, readiness, ()) = tokio::try_join!(helpers, booted, lender.finish().map(Ok))?;
+    let (booted, images) =
+        (boot(&cluster, relocation.as_ref()), daemons::start_image_server(&cluster));
+    let (entry, readiness, ..) =
+        tokio::try_join!(helpers, booted, images, lender.finish().map(Ok))?;
     Ok((entry, readiness))
 }
 
 async fn boot(cluster: &Cluster, relocation: Option<&Relocation<'_>>) -> Result<Readiness> {
     let observed = observe(cluster, Depth::Containers).await?;
-    let Some(relocation) = relocation else {
-        revive::all(&observed).await?;
-        return revive::readiness(&observe(cluster, Depth::Api).await?).await;
-    };
-    tokio::try_join!(revive::all(&observed), relocate::etcd(&observed, relocation))?;
+    let etcd = OptionFuture::from(relocation.map(|it| relocate::etcd(&observed, it)));
+    tokio::try_join!(revive::all(&observed), etcd.map(Option::transpose))?;
     let observed = observe(cluster, Depth::Api).await?;
-    relocate::objects(&observed.api()?.client, relocation).await?;
-    let readiness = revive::readiness(&observed).await?;
-    relocate::finish(cluster.engine(), relocation).await.map(|()| readiness)
+    let api = &observed.api()?.client;
+    if let Some(relocation) = relocation {
+        relocate::objects(api, relocation).await?;
+    }
+    let (readiness, ()) =
+        tokio::try_join!(revive::readiness(&observed), host_names::renew(&observed).map(Ok))?;
+    if let Some(relocation) = relocation {
+        metrics::certify(api, cluster.engine(), relocation.config).await?;
+        relocate::finish(cluster.engine(), relocation).await?;
+    }
+    Ok(readiness)
 }
 
 /// The cluster is of use without one of them.

@@ -10,6 +10,7 @@ use kube::{Api, Resource, ResourceExt};
 use serde_json::{Value, json};
 
 use crate::Result;
+use crate::cloud::PINNED_PORTS;
 use crate::cluster::observe::Observed;
 use crate::engine::Engine;
 use crate::kubernetes::etcd::EtcdClient;
@@ -86,13 +87,15 @@ pub(super) async fn objects(api: &ApiClient, relocation: &Relocation<'_>) -> Res
         edit(api, &kind::<ConfigMap>(), &which, "data", |_| Some(hosting["data"].clone())).await?;
     }
     match relocation.config.has_cloud_provider() {
-        true => forget_load_balancers(api).await,
+        true => {
+            forget_load_balancers(api, relocation.config.name() != relocation.saved.name()).await
+        }
         false => Ok(()),
     }
 }
 
-/// Their addresses are those of the original's proxies.
-async fn forget_load_balancers(api: &ApiClient) -> Result<()> {
+/// Their addresses and pinned ports are those of the original's proxies.
+async fn forget_load_balancers(api: &ApiClient, is_clone: bool) -> Result<()> {
     let gateways = GroupVersionKind::gvk("gateway.networking.k8s.io", "v1", "Gateway");
     let kinds = [
         (kind::<Service>(), "/loadBalancer/ingress"),
@@ -106,6 +109,13 @@ async fn forget_load_balancers(api: &ApiClient) -> Result<()> {
             Some(status)
         };
         edit(api, &kind, &ListParams::default(), "status", without).await?;
+        if is_clone {
+            let unpinned = |metadata: &Value| {
+                metadata["annotations"].get(PINNED_PORTS)?;
+                Some(json!({ "annotations": { PINNED_PORTS: null } }))
+            };
+            edit(api, &kind, &ListParams::default(), "metadata", unpinned).await?;
+        }
     }
     Ok(())
 }
@@ -128,15 +138,16 @@ async fn edit(
             absent => return unless_overtaken(absent),
         };
         for object in objects {
-            let old = &object.data[field];
+            let old = &json!(object)[field];
             let Some(new) = edited(old).filter(|new| new != old) else { continue };
             let scope: Api<DynamicObject> = match object.namespace() {
                 Some(namespace) => Api::namespaced_with(api.kube(), &namespace, kind),
                 None => Api::all_with(api.kube(), kind),
             };
             // With its version, the patch cannot undo what a controller has written since.
-            let version = json!({ "resourceVersion": object.resource_version() });
-            let patch = Patch::Merge(json!({ "metadata": version, field: new }));
+            let mut patch = json!({ field: new });
+            patch["metadata"]["resourceVersion"] = json!(object.resource_version());
+            let patch = Patch::Merge(patch);
             let (name, options) = (object.name_any(), PatchParams::default());
             match field {
                 "status" => scope.patch_status(&name, &options, &patch).await?,

@@ -98,6 +98,7 @@ impl Command {
                     &providers,
                     &snapshot,
                     "c",
+                    &[],
                     &options,
                     fake.interrupted(),
                 )
@@ -130,9 +131,10 @@ impl Command {
                 Self::CreatePort(node) => ops::create_port(cluster, &port, Some(node)).await,
                 Self::DeletePort => ops::delete_port(cluster, &port).await.map(drop),
                 Self::CreateSnapshot => ops::create_snapshot(cluster, "s", false).await.map(drop),
-                Self::Load => {
-                    ops::Loader::new(cluster, &[])?.images(&["web:1".into()], &providers).await
-                }
+                Self::Load => ops::Loader::new(cluster, &[])?
+                    .images(&["web:1".into()], &providers)
+                    .await
+                    .map(drop),
                 _ => ops::export_logs(cluster, &home().join("logs"), "").await,
             }
         };

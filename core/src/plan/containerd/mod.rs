@@ -30,7 +30,7 @@ pub(crate) fn patch(
     patches: &ContainerdPatches,
     reporter: &Reporter,
 ) -> Result<Vec<(String, String)>> {
-    if patches.merge.is_empty() && patches.json.is_empty() {
+    if *patches == ContainerdPatches::default() {
         return Ok(Vec::new());
     }
     let mut config = from_toml(config_toml).context(format!("the node's {CONTAINERD_CONFIG}"))?;
@@ -70,6 +70,9 @@ pub(crate) fn patch(
         })?;
     }
 
+    if let Some(url) = &patches.first_mirror {
+        registries::put_first(&mut config, url);
+    }
     let mut files = registries::modernize(&mut config, &reader, reporter)?;
     files.insert(0, (CONTAINERD_CONFIG.into(), to_toml(config)?));
     Ok(files)

@@ -19,6 +19,22 @@ const DEFAULT_CONFIG_PATH: &str = "/etc/containerd/certs.d:/etc/docker/certs.d";
 const ANY_REGISTRY: &str = "*";
 const DOCKER_HUB: (&str, &str) = ("docker.io", "registry-1.docker.io");
 
+/// Makes `url` the first mirror of every registry.
+pub(super) fn put_first(config: &mut Value, url: &str) {
+    let tables = [CRI, CRI_IMAGES].map(|plugin| format!("/plugins/{plugin}/registry/mirrors"));
+    if tables.iter().all(|it| config.pointer(&format!("{it}/{ANY_REGISTRY}/endpoint")).is_none()) {
+        let registry = json!({ "mirrors": { ANY_REGISTRY: { "endpoint": [] } } });
+        json_patch::merge(config, &json!({ "plugins": { CRI: { "registry": registry } } }));
+    }
+    for table in tables {
+        let mirrors = config.pointer_mut(&table).and_then(Value::as_object_mut);
+        let lists = mirrors.into_iter().flat_map(Map::values_mut);
+        lists
+            .filter_map(|it| it.get_mut("endpoint")?.as_array_mut())
+            .for_each(|it| it.insert(0, url.into()));
+    }
+}
+
 /// Takes the old settings out of `config`, and returns the files that replace them.
 pub(super) fn modernize(
     config: &mut Value,

@@ -32,6 +32,7 @@ fn patched(version: u64, major: u64, merge: &[&str], json: &[&str]) -> Result<Pa
             .replace("@new", &format!("plugins.{CRI_IMAGES:?}"))
     };
     let patches = ContainerdPatches {
+        first_mirror: None,
         merge: merge.iter().map(expand).collect(),
         json: json.iter().map(expand).collect(),
     };
@@ -261,5 +262,25 @@ proptest! {
         if let Err(error) = patched(2, 2, &[MIRRORS], &[&operation]) {
             prop_assert!(error.hint().is_some(), "{}", error);
         }
+    }
+}
+
+#[test]
+fn the_first_mirror_comes_before_those_of_the_patches_for_every_registry() {
+    let own = format!("[plugins.{CRI:?}.registry.mirrors.'docker.io']\nendpoint = ['http://own']");
+    let patches = ContainerdPatches {
+        merge: vec![own],
+        json: Vec::new(),
+        first_mirror: Some("http://first".into()),
+    };
+    for version in [2, 3] {
+        let files =
+            BTreeMap::from_iter(patch(&image(version), 2, &patches, &Reporter::default()).unwrap());
+        let hosts = |registry: &str| {
+            let lines = files[&format!("{}/{registry}/hosts.toml", super::MIRRORS)].lines();
+            Vec::from_iter(lines.filter_map(|line| line.split('"').nth(1)))
+        };
+        assert_eq!(hosts("docker.io"), ["http://first", "http://own"]);
+        assert_eq!(hosts("_default"), ["http://first"]);
     }
 }

@@ -1,7 +1,7 @@
 //! A cluster's own registry, and the pull-through caches that clusters share.
 
 use std::collections::BTreeMap;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use rekind_plugin_api::message::{Attachment, ContainerSpec, Port, Protocol, Volume};
 use serde_json::{Value, json};
@@ -16,6 +16,9 @@ pub(crate) const STORAGE: &str = "/var/lib/registry";
 const IMAGE: &str = "docker.io/library/registry:2.8.3";
 const PORT: u16 = 5000;
 const SERVE: &str = include_str!("serve");
+/// Where each node finds the engine's images. The port is above node ports and the kernel's own choices.
+pub(crate) const ENGINE_IMAGES: SocketAddr =
+    SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 61000);
 /// The label of a cache that has refused pushes from the start.
 pub(crate) const READ_ONLY: &str = "dev.rekind.read-only";
 
@@ -92,15 +95,17 @@ pub(crate) fn specs(
     network: &str,
     proxy: &BTreeMap<String, String>,
 ) -> Vec<ContainerSpec> {
-    let own = address(config).map(|address| ContainerSpec {
-        ports: vec![Port {
+    let own = address(config).map(|address| {
+        let mut spec = HelperContainer::spec(&name(config), config.name(), PURPOSE);
+        spec.ports.push(Port {
             host_address: Some(address.ip()),
             host_port: address.port(),
             container_port: PORT,
             protocol: Protocol::Tcp,
-        }],
-        plain_registries: vec![format!("localhost:{}", address.port()), address.to_string()],
-        ..HelperContainer::spec(&name(config), config.name(), PURPOSE)
+        });
+        spec.plain_registries = vec![format!("localhost:{}", address.port()), address.to_string()];
+        spec.labels.insert(labels::REGISTRY_PORT.into(), address.port().to_string());
+        spec
     });
     let caches = config.settings.registry_caches.iter().map(|upstream| {
         let url = match host(upstream) {

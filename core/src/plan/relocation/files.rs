@@ -96,7 +96,7 @@ impl Relocation<'_> {
         }
         // Only containerd 1 keeps mirrors in its config.
         let patches =
-            ContainerdPatches { merge: vec![registry::mirror_patch([new])?], json: Vec::new() };
+            ContainerdPatches { merge: vec![registry::mirror_patch([new])?], ..Default::default() };
         let config = self.rewrite(&own.required_text(CONTAINERD_CONFIG)?);
         let patched = containerd::patch(&config, 1, &patches, &Reporter::default())?;
         Ok(patched.into_iter().map(|(path, text)| NodeFile::secret(path, text)).collect())

@@ -67,6 +67,7 @@ pub(crate) fn clone_of(saved: &Config, name: &str, registry_port: Option<u16>) -
         patches.push(registry::mirror_patch([(former, own)])?);
     }
     config.settings.registry_port = registry_port;
+    config.settings.ingress_ports.clear();
     Ok(config)
 }
 

@@ -209,27 +209,6 @@ fn tuning_yields_to_patches() {
 }
 
 #[test]
-fn the_api_server_collects_garbage_sooner_unless_a_patch_says_when() {
-    let environment = |plan: Plan| {
-        document(&plan.first, BRING_UP, "ClusterConfiguration")["apiServer"]["extraEnvs"].take()
-    };
-    let with = |variable: &Value| {
-        let body = format!("apiServer: {{extraEnvs: [{variable}]}}");
-        environment(plan(&patch("ClusterConfiguration", &body)))
-    };
-    let ours = json!({"name": "GOGC", "value": "80"});
-    assert_eq!(environment(plan("")), json!([ours]));
-
-    let theirs = json!({"name": "GOGC", "value": "off"});
-    assert_eq!(with(&theirs), json!([theirs]));
-    let other = json!({"name": "POD", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}});
-    assert_eq!(with(&other), json!([other, ours]));
-
-    let old = plan_with("", |it| it.version = "v1.30.3".parse().unwrap()).unwrap();
-    assert_eq!(environment(old), Value::Null);
-}
-
-#[test]
 fn what_is_beyond_a_nodes_limits_is_reserved() {
     let plan =
         plan("---\n{apiVersion: rekind.dev/v1alpha1, kind: Settings, cpus: 1.5, memory: 15Gi}");
@@ -256,13 +235,15 @@ fn only_a_node_that_lacks_controllers_does_without_limits() {
 }
 
 #[test]
-fn only_a_rootless_kubelet_keeps_the_oom_score_that_it_has() {
-    let score = |body: &str, rootless| {
-        let plan = plan_with(body, |it| it.user_namespace = rootless).unwrap();
-        document(&plan.first, ORDINARY, "KubeletConfiguration")["oomScoreAdj"].take()
-    };
-    assert_eq!((score("", true), score("", false)), (json!(200), Value::Null));
-    assert_eq!(score(&patch("KubeletConfiguration", "oomScoreAdj: 500"), true), 500);
+fn only_on_a_rootless_node_do_the_kubelet_and_kube_proxy_keep_their_oom_score() {
+    for kind in ["KubeletConfiguration", "KubeProxyConfiguration"] {
+        let score = |body: &str, rootless| {
+            let plan = plan_with(body, |it| it.user_namespace = rootless).unwrap();
+            document(&plan.first, ORDINARY, kind)["oomScoreAdj"].take()
+        };
+        assert_eq!((score("", true), score("", false)), (json!(200), Value::Null));
+        assert_eq!(score(&patch(kind, "oomScoreAdj: 500"), true), 500);
+    }
 }
 
 #[test]

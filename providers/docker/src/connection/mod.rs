@@ -13,6 +13,7 @@ use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use bollard::{API_DEFAULT_VERSION, ClientVersion};
+use bytes::Bytes;
 use hyper::{HeaderMap, Request};
 use rekind_plugin_api::message::Probe;
 use rekind_plugin_api::support::http::Client;
@@ -41,6 +42,7 @@ pub(crate) struct Daemon {
     pub platform_noted: Once,
     pub machine: OnceCell<Machine>,
     pub making_network: Mutex<()>,
+    http: Arc<Client<Dialer>>,
     version: Option<String>,
 }
 
@@ -52,7 +54,7 @@ impl Daemon {
         for endpoint in environment.endpoints(&config)? {
             let address = Address::parse(&endpoint.host, endpoint.tls.is_some())?;
             match greet(&endpoint, &address).await {
-                Ok((api, version)) => {
+                Ok((api, http, version)) => {
                     return Ok(Self {
                         api,
                         host: endpoint.host,
@@ -62,6 +64,7 @@ impl Daemon {
                         platform_noted: Once::new(),
                         machine: OnceCell::new(),
                         making_network: Mutex::new(()),
+                        http,
                         version,
                     });
                 }
@@ -80,6 +83,11 @@ impl Daemon {
         Ok(Probe { version, endpoint: self.host.clone() })
     }
 
+    /// For a reply that bollard cannot read.
+    pub(crate) async fn get(&self, target: &str) -> Result<Bytes> {
+        Ok(get(&self.http, target).await?.1)
+    }
+
     /// A client for a call whose reply begins only when long work is done.
     pub(crate) fn patient(&self, work: Duration) -> bollard::Docker {
         self.api.clone().with_timeout(work + REPLY_LIMIT)
@@ -87,18 +95,19 @@ impl Daemon {
 }
 
 /// Checks that Docker is what answers. Returns a client for an API version that both sides speak,
-/// and the daemon's version if it gives it.
+/// what carries it, and the daemon's version if it gives it.
 async fn greet(
     endpoint: &Endpoint,
     address: &Address,
-) -> Result<(bollard::Docker, Option<String>)> {
+) -> Result<(bollard::Docker, Arc<Client<Dialer>>, Option<String>)> {
     let host = &endpoint.host;
     let dialer = Arc::new(Dialer::new(address, endpoint.tls.as_ref())?);
-    let http = Client::new(Arc::clone(&dialer));
+    let http = Arc::new(Client::new(Arc::clone(&dialer)));
     let limit = address.greeting_limit();
     let silence = |_| Err(Error::other(format!("no reply in {} s", limit.as_secs())));
-    let reply = tokio::time::timeout(limit, ping(&http)).await.unwrap_or_else(silence);
-    let headers = reply.map_err(|cause| {
+    // bollard's `ping` drops the headers, and for its `version` the daemon runs several programs.
+    let reply = tokio::time::timeout(limit, get(&http, "/_ping")).await.unwrap_or_else(silence);
+    let (headers, _) = reply.map_err(|cause| {
         let mut error = unavailable(format!("Docker does not answer at {host}"));
         error.causes.push(dialer.complaint().unwrap_or_else(|| cause.to_string()));
         error.with_hint(cause.hint.unwrap_or_else(|| address.remedy().into()))
@@ -121,16 +130,14 @@ async fn greet(
     }
     let shared = if api < *API_DEFAULT_VERSION { api } else { *API_DEFAULT_VERSION };
     let version = header("server").and_then(|it| it.strip_prefix("Docker/")?.split(' ').next());
-    Ok((transport::api(http, shared)?, version.map(Into::into)))
+    Ok((transport::api(Arc::clone(&http), shared)?, http, version.map(Into::into)))
 }
 
-/// The one request that bollard does not make. Its `ping` drops the headers, and for its `version`
-/// the daemon runs several programs.
-async fn ping(http: &Client<Dialer>) -> Result<HeaderMap> {
-    let (head, body) = http.send("/_ping", Request::default()).await?.into_parts();
+async fn get(http: &Client<Dialer>, target: &str) -> Result<(HeaderMap, Bytes)> {
+    let (head, body) = http.send(target, Request::default()).await?.into_parts();
     let body = http.collect(body).await?;
     if head.status.is_success() {
-        return Ok(head.headers);
+        return Ok((head.headers, body));
     }
     let text = String::from_utf8_lossy(&body);
     Err(refusal(head.status.as_u16(), text.lines().next().unwrap_or_default()))

@@ -15,8 +15,7 @@ use super::dial::Dialer;
 use crate::error::translate;
 
 /// A client that speaks this version of the API.
-pub(super) fn api(http: Client<Dialer>, version: ClientVersion) -> Result<bollard::Docker> {
-    let http = Arc::new(http);
+pub(super) fn api(http: Arc<Client<Dialer>>, version: ClientVersion) -> Result<bollard::Docker> {
     let transport = move |request| {
         let http = Arc::clone(&http);
         async move { send(&http, version, request).await.map_err(|it| io::Error::other(it).into()) }

@@ -8,6 +8,7 @@ mod power;
 mod query;
 mod root;
 mod settings;
+mod size;
 
 use hyper::Method;
 use podman_api::opts::{VolumeListFilter, VolumeListOpts};
@@ -20,6 +21,7 @@ pub(crate) use self::power::{start, stop};
 pub(crate) use self::query::{exists, inspect, list, matching, report};
 pub(crate) use self::root::root;
 use self::settings::Settings;
+pub(crate) use self::size::sizes;
 use crate::connection::{Api, REPLY_LIMIT, escape, within};
 use crate::fault;
 use crate::host::{self, Host};

@@ -16,25 +16,35 @@ use serde_json::json;
 use crate::environment::Environment;
 
 /// The value of `X-Registry-Auth` for an image.
-///
-/// A broken file or helper gives a warning and no more, since most images are public.
 pub(super) async fn header(
     environment: &Environment,
     image: &Reference,
     events: &Events,
 ) -> Option<String> {
+    let fields = match find_login(environment, &image.name(), events).await? {
+        Login::Password(user, word) => json!({ "username": user, "password": word }),
+        Login::Token(token) => json!({ "identitytoken": token }),
+    };
+    Some(BASE64_URL_SAFE.encode(fields.to_string()))
+}
+
+/// For a registry, or a repository in one.
+///
+/// A broken file or helper gives a warning and no more, since most images are public.
+pub(crate) async fn find_login(
+    environment: &Environment,
+    name: &str,
+    events: &Events,
+) -> Option<Login> {
     for path in files(environment) {
         let Ok(contents) = tokio::fs::read(&path).await else { continue };
-        let fields = match find(&contents, image).await {
-            Ok(Some(Login::Password(user, word))) => json!({ "username": user, "password": word }),
-            Ok(Some(Login::Token(token))) => json!({ "identitytoken": token }),
-            Ok(None) => continue,
+        match find(&contents, name).await {
+            Ok(None) => {}
+            Ok(login) => return login,
             Err(error) => {
-                events.warn(format!("ignoring credentials in {}: {error}", path.display()));
-                continue;
+                events.warn(format!("ignoring credentials in {}: {error}", path.display()))
             }
-        };
-        return Some(BASE64_URL_SAFE.encode(fields.to_string()));
+        }
     }
     None
 }
@@ -50,7 +60,7 @@ fn files(environment: &Environment) -> impl Iterator<Item = PathBuf> {
     files.into_iter().flatten()
 }
 
-async fn find(file: &[u8], image: &Reference) -> Result<Option<Login>> {
+async fn find(file: &[u8], name: &str) -> Result<Option<Login>> {
     #[derive(Deserialize)]
     struct Keys {
         auths: Option<BTreeMap<String, IgnoredAny>>,
@@ -62,8 +72,8 @@ async fn find(file: &[u8], image: &Reference) -> Result<Option<Login>> {
     let store: Store = serde_json::from_slice(file).map_err(malformed)?;
     let keys = serde_json::from_slice::<Keys>(file).map_err(malformed)?.auths.unwrap_or_default();
     // Podman can log in to a part of a registry, and the narrowest login wins.
-    let repository = format!("{}/", image.name());
+    let (repository, registry) = (format!("{name}/"), name.split('/').next().unwrap_or(name));
     let covering = keys.keys().filter(|key| repository.starts_with(&format!("{key}/")));
     let narrowest = covering.filter(|key| key.contains('/')).max_by_key(|key| key.len());
-    store.login(narrowest.map_or(image.registry(), String::as_str)).await
+    store.login(narrowest.map_or(registry, String::as_str)).await
 }

@@ -3,22 +3,20 @@
 mod commit;
 mod credentials;
 mod pull;
+mod save;
 
-use std::process::Stdio;
-
-use futures_util::TryStreamExt;
 use hyper::Method;
 use podman_api::models::ImageData;
-use podman_api::opts::ImageExportOpts;
 use rekind_plugin_api::message::Image;
 use rekind_plugin_api::support::reference::Reference;
-use rekind_plugin_api::{Events, Output, Result, process};
-use tokio::io::{AsyncRead, AsyncWriteExt};
+use rekind_plugin_api::{Events, Result};
+use tokio::io::AsyncRead;
 
 pub(crate) use self::commit::commit;
+pub(crate) use self::credentials::find_login;
 pub(crate) use self::pull::pull;
-use crate::connection::{Api, Connection, TRANSFER_LIMIT, escape, within};
-use crate::fault;
+pub(crate) use self::save::{save, save_except};
+use crate::connection::{Api, TRANSFER_LIMIT, escape};
 
 /// Parts of Podman refuse a name with both a tag and a digest, and the digest decides.
 pub(crate) fn without_redundant_tag(name: &str) -> String {
@@ -52,31 +50,6 @@ pub(crate) async fn inspect(api: &Api, name: &str, events: &Events) -> Result<Im
         command: command.unwrap_or_default(),
         size_bytes: image.size.and_then(|size| size.try_into().ok()),
     })
-}
-
-pub(crate) async fn save(connection: &Connection, name: &str, output: Output) -> Result<()> {
-    // The API writes the whole archive to disk before it sends a byte. The program streams it.
-    if let Some(mut podman) = connection.program().await? {
-        podman.args(["save", "--quiet", "--format=docker-archive", "--"]);
-        podman.arg(without_redundant_tag(name)).stdin(Stdio::null()).stdout(output);
-        let saved = async {
-            process::run(podman).await.map_err(|error| fault::explain(&error.to_string()))
-        };
-        return within(TRANSFER_LIMIT, saved).await;
-    }
-    let api = connection.api().await?;
-    // The default, an OCI archive, would have its layers compressed.
-    let options = ImageExportOpts::builder().format("docker-archive").build();
-    let image = api.client.images().get(path_segment(name));
-    let mut archive = image.export(&options);
-    let mut output = output.into_async()?;
-    within(TRANSFER_LIMIT, async {
-        while let Some(chunk) = archive.try_next().await.map_err(fault::from_client)? {
-            output.write_all(&chunk).await?;
-        }
-        Ok(output.flush().await?)
-    })
-    .await
 }
 
 pub(crate) async fn load(api: &Api, archive: impl AsyncRead + Send + 'static) -> Result<()> {

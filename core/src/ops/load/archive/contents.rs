@@ -90,7 +90,7 @@ pub(super) fn clean(path: &str) -> String {
 }
 
 impl Contents {
-    pub(super) fn add(&mut self, path: &str, data: &[u8]) -> Result<()> {
+    pub(in crate::ops::load) fn add(&mut self, path: &str, data: &[u8]) -> Result<()> {
         let json = matches!(data.trim_ascii_start().first(), Some(b'{' | b'['));
         let kept = if json { data } else { &[] };
         self.kept_bytes += ENTRY_BYTES + path.len() + kept.len();
@@ -285,7 +285,7 @@ fn index(manifests: &[Descriptor]) -> Vec<u8> {
         .into()
 }
 
-pub(super) fn blob_path(digest: &str) -> String {
+pub(in crate::ops::load) fn blob_path(digest: &str) -> String {
     format!("blobs/{}", digest.replace(':', "/"))
 }
 

@@ -17,7 +17,7 @@ use std::mem::ManuallyDrop;
 use flate2::bufread::MultiGzDecoder;
 use tar::{Archive, Builder, Entry, EntryType, Header};
 
-pub(super) use contents::{Contents, Listed, table_of_contents};
+pub(super) use contents::{Contents, Listed, blob_path, table_of_contents};
 pub(super) use skeleton::{Skeleton, archive_of};
 
 use crate::{Error, ErrorKind, Result};
@@ -63,6 +63,34 @@ pub(super) fn scan(source: impl Read + Seek) -> Result<Contents> {
     for entry in Archive::new(source).entries_with_seek()? {
         record(&mut entry?, &mut contents)?;
     }
+    Ok(contents)
+}
+
+/// What is at a path of an archive.
+pub(super) enum Member<'a> {
+    File(&'a mut dyn Read),
+    /// Before release 25, Docker writes a layer that repeats as a link to this path.
+    Link(String),
+}
+
+/// Reads a plain archive to its end, and gives `take` each of its paths.
+pub(super) fn split(
+    source: impl Read,
+    mut take: impl FnMut(String, Member<'_>) -> io::Result<()>,
+) -> Result<Contents> {
+    let (mut archive, mut contents) = (Archive::new(source), Contents::default());
+    for entry in archive.entries()? {
+        let mut entry = entry.map_err(unreadable)?;
+        let Some((path, head)) = record(&mut entry, &mut contents)? else { continue };
+        match entry.link_name()?.map(|it| it.to_string_lossy().replace("../", "")) {
+            Some(target) => take(path, Member::Link(target))?,
+            None => {
+                let mut data = Exactly { left: entry.size(), source: head.as_slice().chain(entry) };
+                take(path, Member::File(&mut data))?;
+            }
+        }
+    }
+    io::copy(&mut archive.into_inner(), &mut io::sink())?;
     Ok(contents)
 }
 

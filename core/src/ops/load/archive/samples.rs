@@ -25,7 +25,7 @@ impl Sample {
     }
 
     /// Adds a blob, and returns its descriptor.
-    pub(super) fn blob(&mut self, data: impl ToString) -> Value {
+    pub(crate) fn blob(&mut self, data: impl ToString) -> Value {
         let data = data.to_string();
         let digest = digest(data.as_bytes());
         self.file(&blob_path(&digest), data.clone());
@@ -42,7 +42,7 @@ impl Sample {
         manifest
     }
 
-    pub(super) fn oci_table(&mut self, entries: Value) {
+    pub(crate) fn oci_table(&mut self, entries: Value) {
         self.file("index.json", json!({"manifests": entries}).to_string());
         self.file("oci-layout", "{}");
     }

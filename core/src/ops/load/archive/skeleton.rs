@@ -14,11 +14,11 @@ const DOCKER_MANIFEST: &str = "application/vnd.docker.distribution.manifest.v2+j
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(in crate::ops::load) struct Skeleton {
-    media_type: String,
+    pub media_type: String,
     /// The digest of its manifest or index.
     pub target: String,
     /// That, and the manifests and configs below it, by their digests.
-    documents: BTreeMap<String, String>,
+    pub documents: BTreeMap<String, String>,
 }
 
 impl Skeleton {
@@ -88,6 +88,15 @@ impl Skeleton {
             parts.extend(blobs.map(|blob| named("blob", blob["digest"].text())));
         }
         parts
+    }
+
+    /// The digests of its layers' blobs, and their sizes.
+    pub(in crate::ops::load) fn layers(&self) -> Vec<(String, u64)> {
+        let describe =
+            |blob: &Value| Some((blob["digest"].as_str()?.into(), blob["size"].as_u64()?));
+        self.parsed()
+            .flat_map(|(_, it)| Vec::from_iter(it["layers"].items().iter().filter_map(describe)))
+            .collect()
     }
 
     /// The image as a table of contents would list it.

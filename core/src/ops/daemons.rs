@@ -1,0 +1,73 @@
+//! Starting and ending the processes that serve a cluster from the user's machine.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+
+use crate::cluster::Cluster;
+use crate::host::{Daemon, Grant};
+use crate::model::NodeContainer;
+use crate::{Error, Result};
+
+/// How long one waits after a failure, and for a node that does not run.
+pub(super) const RETRY: Duration = Duration::from_secs(2);
+
+/// Starts those that are wanted and do not run.
+pub(super) async fn start_all(cluster: &Cluster) -> Result<()> {
+    Error::gather_from(join_all(cluster.daemons().iter().map(|it| start(cluster, it))).await)
+}
+
+/// It needs no API server, and must be there before the kubelets start pods that always pull.
+pub(super) async fn start_image_server(cluster: &Cluster) -> Result<()> {
+    match cluster.has_engine_images() {
+        true => start(cluster, &Daemon::engine_images(cluster.name())).await,
+        false => Ok(()),
+    }
+}
+
+pub(super) async fn start(cluster: &Cluster, daemon: &Daemon) -> Result<()> {
+    let title = &daemon.title;
+    let log = daemon.start(cluster.engine().name()).await.map_err(|error| {
+        let error = error.context(format!("the cluster is running, but its {title} is not"));
+        error.with_hint(cluster.start_hint())
+    })?;
+    if let Some(log) = log {
+        cluster.reporter().note(format!("Started the {title}, whose log is {}", log.display()));
+    }
+    Ok(())
+}
+
+/// Ends all that a cluster of that name may have, and returns them.
+pub(super) async fn dismiss(cluster: &str) -> Vec<Daemon> {
+    let mut all = vec![Daemon::cloud_provider(cluster), Daemon::engine_images(cluster)];
+    all.extend(Grant::all(cluster).iter().map(|grant| grant.daemon(cluster)));
+    join_all(all.iter().map(Daemon::dismiss)).await;
+    all
+}
+
+/// As [`dismiss`], for a cluster that will not be back.
+pub(super) async fn forget(cluster: &str) {
+    dismiss(cluster).await.iter().for_each(Daemon::remove_log);
+    Grant::revoke_all(cluster);
+}
+
+/// The cluster as it is now, or `None` if something other than rekind has deleted it.
+pub(super) async fn look_again(known: &Cluster) -> Result<Option<Cluster>> {
+    let found = Cluster::find(known.engine(), known.name()).await?;
+    if found.is_none() {
+        known.confirm_gone(known.nodes().iter().map(NodeContainer::name)).await?;
+    }
+    Ok(found)
+}
+
+/// Reports a failure that repeats only once.
+#[derive(Default)]
+pub(super) struct Complaints(Option<String>);
+
+impl Complaints {
+    pub(super) fn add(&mut self, cluster: &Cluster, error: &Error) {
+        if self.0.replace(error.to_string()) != self.0 {
+            cluster.reporter().fault(error);
+        }
+    }
+}
