@@ -19,7 +19,7 @@ pub(crate) fn runs(cluster: &Cluster, pod: &str, image: &str) {
 
 /// A registry on the nodes' network that has `image:1`. It publishes `port`, and has TLS if there
 /// is a certificate of its name in `files`.
-fn upstream(shell: &Shell, files: &Scratch, name: &str, port: u16) -> Change {
+pub(crate) fn upstream(shell: &Shell, files: &Scratch, name: &str, port: u16) -> Change {
     let tls = format!("{{certificate: /files/{name}.crt, key: /files/{name}.key}}");
     let tls = if name == "company" { &tls } else { "{}" };
     let config = format!(

@@ -2,11 +2,14 @@
 //!
 //! `testbed last-release` puts that release in the sandbox.
 
-use rekind_tests::{BUSYBOX_IMAGE, Change, Cluster, NODE_IMAGE};
+use std::time::Duration;
+
+use rekind_tests::{BUSYBOX_IMAGE, Change, Cluster, NEXT_IMAGE, NODE_IMAGE};
 
 use crate::checks::{PAGE, all_ready, dev_on, fetch_in_pod, listed, nothing_is_left, pods_talk};
 use crate::clones::cloned;
-use crate::registries::runs;
+use crate::registries::{push, runs};
+use crate::versions::{NEXT, versions};
 
 /// It has the program and its providers.
 const RELEASE: &str = "/share/last-release";
@@ -58,6 +61,26 @@ fn a_cluster_and_its_snapshot_stay_whole() {
     }
     shell.run("rekind delete cluster");
     nothing_is_left(&cluster);
+}
+
+#[test]
+fn its_cluster_is_updated_and_upgraded() {
+    let (cluster, release) = on_the_last_release("renewed");
+    let cluster = cluster.create("--workers 1 --wait 2m");
+    let (shell, path) =
+        (cluster.shell().clone().limit(Duration::from_secs(1200)), cluster.scratch().path());
+    pods_talk(&cluster, "worker", "control-plane");
+    drop(release);
+
+    cluster.scratch().write("word", "mounted");
+    shell.run(format!(
+        "rekind update cluster --image {NEXT_IMAGE} --mount {path}:/src --registry=5006 --wait 5m"
+    ));
+    assert_eq!(versions(&cluster), format!("{NEXT} {NEXT} / {NEXT}"));
+    assert_eq!(shell.run("podman exec renewed-worker cat /src/word"), "mounted");
+    assert_eq!(fetch_in_pod(&cluster, "web.default"), PAGE);
+    push(&shell, "localhost:5006/mine:1");
+    runs(&cluster, "mine", "localhost:5006/mine:1");
 }
 
 #[track_caller]

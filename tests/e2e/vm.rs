@@ -197,3 +197,27 @@ fn metrics_reach_kubectl_top_and_an_autoscaler() {
     );
     assert!(shell.eventually("kubectl top pods").contains("hungry"));
 }
+
+#[test]
+#[ignore = "slow, and it needs `testbed metrics-image`"]
+fn metrics_and_limits_go_on_and_off() {
+    let cluster = created(&engine("dev", "podman"), "--engine-images", &[]);
+    let shell = cluster.shell();
+    let limits = "podman exec vm-control-plane cat /sys/fs/cgroup/{cpu,memory}.max";
+    let is_allocatable = |test: &str| {
+        shell.eventually(format!(
+            "[[ $(kubectl get nodes -o jsonpath={{..allocatable.cpu}},{{..allocatable.memory}}) {test} ]]"
+        ))
+    };
+    shell.run("rekind update cluster --cpus 1.9 --memory 3Gi");
+    assert_eq!(shell.run(limits), "190000 100000\n3221225472");
+    is_allocatable("== 1900m,3Gi");
+    shell.run("rekind update cluster --without cpus --without memory");
+    assert_eq!(shell.run(limits), "max 100000\nmax");
+    is_allocatable("== 2,*Ki");
+
+    shell.run("rekind update cluster --metrics --wait 25m");
+    assert!(cluster.kubectl("top nodes").contains("vm-control-plane"));
+    shell.run("rekind update cluster --without metrics");
+    assert!(!cluster.kubectl("get apiservices,deployments --all-namespaces").contains("metrics"));
+}

@@ -34,6 +34,8 @@ pub use shell::{Command, Output, Shell, quote, testbed};
 pub const KUBERNETES: &str = env!("KUBERNETES");
 /// The node image that `testbed ready` puts in `dev`'s Podman store.
 pub const NODE_IMAGE: &str = concat!("localhost/rekind/node:", env!("KUBERNETES"));
+/// A node image of the minor version after that of the default, from `testbed node-image`.
+pub const NEXT_IMAGE: &str = "localhost/rekind/node:v1.37.3";
 /// The name under which `testbed stock-image` puts a node image from outside in that store.
 pub const STOCK_IMAGE: &str = "localhost/rekind/stock:1";
 /// A small image with `sh`, `httpd`, `wget` and `nslookup`, in the same store.

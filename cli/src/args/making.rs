@@ -1,16 +1,17 @@
 //! The flags of the commands that make clusters and nodes.
 
+use std::path::Path;
 use std::time::Duration;
 
 use clap::Args;
-use rekind_core::Result;
-use rekind_core::config::Overrides;
+use rekind_core::config::{Overrides, Update};
 use rekind_core::host::Snapshot;
 use rekind_core::host::kubeconfig::Kubeconfigs;
 use rekind_core::model::Config;
 use rekind_core::ops::{self, CreateOptions};
+use rekind_core::{Reporter, Result};
 
-use super::{ConfigFlags, WaitFlag, flag_or_variable};
+use super::{ConfigFlags, WaitFlag, flag_or_variable, parse_bool};
 use crate::app::App;
 
 /// For `--apply` and `--metrics` with no `--wait`.
@@ -26,20 +27,23 @@ pub(crate) struct ClusterFlags {
     pub making: MakingFlags,
 
     /// Serve LoadBalancer Services, Gateways and Ingresses for as long as the cluster runs
-    #[arg(long)]
-    cloud_provider: bool,
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "true", value_parser = parse_bool)]
+    cloud_provider: Option<bool>,
 
     /// Serve Ingresses on these host ports; implies --cloud-provider
     #[arg(long, value_name = "HTTP[,HTTPS]", value_delimiter = ',')]
     ingress_ports: Vec<String>,
 
     /// Let pods pull any image that the container engine has, with no load
-    #[arg(long)]
-    engine_images: bool,
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "true", value_parser = parse_bool)]
+    engine_images: Option<bool>,
 
     /// Install metrics-server, for `kubectl top` and autoscalers
-    #[arg(long)]
-    metrics: bool,
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "true", value_parser = parse_bool)]
+    metrics: Option<bool>,
 
     /// Mount a path of the host in every node; can be repeated
     #[arg(long = "mount", value_name = "HOST:NODE[:ro]")]
@@ -73,6 +77,10 @@ pub(crate) struct ClusterFlags {
     #[arg(long, value_name = "CIDR")]
     subnet: Option<String>,
 
+    /// Give pods and Services subnets that no other cluster has, for `connect clusters`
+    #[arg(long)]
+    free_subnets: bool,
+
     /// false, to have each node unpack its images for itself [env: REKIND_LAYER_STORE] [default: true]
     #[arg(long, value_name = "BOOL")]
     layer_store: Option<String>,
@@ -86,7 +94,7 @@ pub(crate) struct ClusterFlags {
     #[arg(conflicts_with_all = [
         "image", "kubernetes_version", "control_planes", "workers", "cpus", "memory", "devices", "subnet",
         "cloud_provider", "registry", "registry_caches", "ca_certificates", "ports", "user_namespaces", "layer_store",
-        "ingress_ports", "engine_images", "metrics", "mounts",
+        "ingress_ports", "engine_images", "metrics", "mounts", "free_subnets",
     ])]
     from_snapshot: Option<String>,
 
@@ -111,7 +119,7 @@ pub(crate) struct MakingFlags {
 
     /// Go on even if a check of the machine says that the cluster cannot run
     #[arg(long)]
-    skip_checks: bool,
+    pub skip_checks: bool,
 }
 
 /// A cluster that has been asked for, with its files read.
@@ -136,28 +144,51 @@ impl ClusterFlags {
     pub(crate) async fn load(&self, app: &App, name: Option<String>) -> Result<Wanted> {
         let (mut overrides, is_given) = (self.overrides(), name.is_some());
         overrides.name = name;
+        overrides.layer_store = flag_or_variable(&self.layer_store, "REKIND_LAYER_STORE");
         let config = app.interrupt.cancels(self.config.load_with(app, overrides)).await?;
         let snapshot = config.snapshot().map(Snapshot::open).transpose()?;
         let is_named = is_given || config.name() != "kind" || self.config.has_name();
         Ok(Wanted { config, snapshot, is_named })
     }
 
+    /// The variables for what cannot change are meant for new clusters, and so are left out.
+    pub(crate) async fn load_update(
+        &self,
+        app: &App,
+        without: &[String],
+        nodes: Vec<String>,
+    ) -> Result<Update> {
+        let switches = [
+            ("cloud-provider", self.cloud_provider),
+            ("engine-images", self.engine_images),
+            ("metrics", self.metrics),
+        ];
+        let off =
+            switches.into_iter().filter(|(_, it)| *it == Some(false)).map(|(name, _)| name.into());
+        let without = Vec::from_iter(without.iter().cloned().chain(off));
+        let load = move |path: Option<&Path>, overrides: &Overrides, reporter: &Reporter| {
+            Update::load(path, overrides, &without, nodes, reporter)
+        };
+        app.interrupt.cancels(self.config.read(app, self.config.over(self.overrides()), load)).await
+    }
+
     fn overrides(&self) -> Overrides {
         let mut overrides = Overrides::default();
         overrides.kubernetes_version.clone_from(&self.making.kubernetes_version);
-        overrides.cloud_provider = self.cloud_provider;
+        overrides.cloud_provider = self.cloud_provider == Some(true);
         overrides.ingress_ports.clone_from(&self.ingress_ports);
-        overrides.engine_images = self.engine_images;
-        overrides.metrics = self.metrics;
+        overrides.engine_images = self.engine_images == Some(true);
+        overrides.metrics = self.metrics == Some(true);
         overrides.mounts.clone_from(&self.mounts);
         overrides.registry.clone_from(&self.registry);
         overrides.registry_caches.clone_from(&self.registry_caches);
         overrides.registry_logins.clone_from(&self.registry_logins);
         overrides.registry_image = flag_or_variable(&self.registry_image, "REKIND_REGISTRY_IMAGE");
-        overrides.layer_store = flag_or_variable(&self.layer_store, "REKIND_LAYER_STORE");
+        overrides.layer_store.clone_from(&self.layer_store);
         overrides.ca_certificates.clone_from(&self.ca_certificates);
         overrides.ports.clone_from(&self.ports);
         overrides.subnet.clone_from(&self.subnet);
+        overrides.free_subnets = self.free_subnets;
         overrides.apply.clone_from(&self.apply);
         overrides.from_snapshot.clone_from(&self.from_snapshot);
         overrides
@@ -188,21 +219,30 @@ impl Wanted {
             }
         };
         wait.until(app, readiness?).await?;
-        app.interrupt.cancels(self.complete(app, wait.given().unwrap_or(COMPLETION_LIMIT))).await
+        complete(app, self.name(), &self.config, wait).await
     }
+}
 
-    async fn complete(&self, app: &App, limit: Duration) -> Result<()> {
-        if self.config.has_manifests() {
-            let applied =
-                ops::apply_manifests(&app.named(self.name()).await?, &self.config, limit).await;
+/// Applies a config's manifests, and waits for its metrics.
+pub(crate) async fn complete(
+    app: &App,
+    name: &str,
+    config: &Config,
+    wait: &WaitFlag,
+) -> Result<()> {
+    let limit = wait.given().unwrap_or(COMPLETION_LIMIT);
+    let complete = async {
+        if config.has_manifests() {
+            let applied = ops::apply_manifests(&app.named(name).await?, config, limit).await;
             applied.map_err(|it| {
                 it.context("the cluster is running, but its manifests have not all taken effect")
             })?;
         }
-        if self.config.expects_metrics() {
-            let served = ops::await_metrics(&app.named(self.name()).await?, limit).await;
+        if config.expects_metrics() {
+            let served = ops::await_metrics(&app.named(name).await?, limit).await;
             served.map_err(|it| it.context("the cluster is running, but has no metrics"))?;
         }
         Ok(())
-    }
+    };
+    app.interrupt.cancels(complete).await
 }

@@ -13,10 +13,10 @@ use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser};
 use rekind_core::Error;
 
 pub(crate) use cobra::{asks_for_quiet, parse_bool};
-pub(crate) use making::{ClusterFlags, MakingFlags, Wanted};
+pub(crate) use making::{ClusterFlags, MakingFlags, Wanted, complete};
 pub(crate) use shared::{
-    AutostartFlag, ConfigFlags, KubeconfigFlag, NameFlag, NodeFlags, NodesFlags, ServiceFlags,
-    flag_or_variable,
+    AutostartFlag, ConfigFlags, KubeconfigFlag, NameFlag, NamedNodes, NodeFlags, NodesFlags,
+    ServiceFlags, flag_or_variable,
 };
 pub(crate) use wait::WaitFlag;
 

@@ -8,7 +8,7 @@ use rekind_core::config::{self, Overrides};
 use rekind_core::host::kubeconfig::Kubeconfigs;
 use rekind_core::model::Config;
 use rekind_core::ops::HostService;
-use rekind_core::{Error, Result};
+use rekind_core::{Error, Reporter, Result};
 
 use crate::app::App;
 
@@ -27,6 +27,16 @@ impl NameFlag {
     fn given(&self) -> Option<String> {
         flag_or_variable(&self.name, "KIND_CLUSTER_NAME")
     }
+}
+
+/// The nodes that a command is about.
+#[derive(Args)]
+pub(crate) struct NamedNodes {
+    /// Their names, with or without the cluster's: worker2
+    #[arg(value_name = "NODE", required = true)]
+    pub nodes: Vec<String>,
+    #[command(flatten)]
+    pub cluster: NameFlag,
 }
 
 /// Some or all of a cluster's nodes.
@@ -155,19 +165,36 @@ impl ConfigFlags {
         self.load_with(app, Overrides::default()).await
     }
 
-    pub(crate) async fn load_with(&self, app: &App, mut overrides: Overrides) -> Result<Config> {
+    pub(crate) async fn load_with(&self, app: &App, overrides: Overrides) -> Result<Config> {
+        let mut overrides = self.over(overrides);
+        overrides.kubeadm_api_version =
+            flag_or_variable(&self.kubeadm_api_version, "REKIND_KUBEADM_API_VERSION");
+        overrides.load_balancer_image =
+            flag_or_variable(&self.load_balancer_image, "REKIND_LOAD_BALANCER_IMAGE");
+        self.read(app, overrides, config::load).await
+    }
+
+    /// `overrides`, with these flags added.
+    pub(super) fn over(&self, mut overrides: Overrides) -> Overrides {
         overrides.name = overrides.name.or_else(|| self.name.given());
         overrides.user_namespaces = self.user_namespaces;
         overrides.control_planes.clone_from(&self.control_planes);
         overrides.workers.clone_from(&self.workers);
         self.node.apply(&mut overrides);
-        overrides.kubeadm_api_version =
-            flag_or_variable(&self.kubeadm_api_version, "REKIND_KUBEADM_API_VERSION");
-        overrides.load_balancer_image =
-            flag_or_variable(&self.load_balancer_image, "REKIND_LOAD_BALANCER_IMAGE");
+        overrides.kubeadm_api_version.clone_from(&self.kubeadm_api_version);
+        overrides.load_balancer_image.clone_from(&self.load_balancer_image);
+        overrides
+    }
+
+    /// On a thread of its own, so that Ctrl-C works while it waits for standard input.
+    pub(super) async fn read<T: Send + 'static>(
+        &self,
+        app: &App,
+        overrides: Overrides,
+        load: impl FnOnce(Option<&Path>, &Overrides, &Reporter) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let (path, reporter) = (self.config.as_ref().map(PathBuf::from), app.terminal.reporter());
-        // On a thread of its own, so that Ctrl-C works while it waits for standard input.
-        tokio::task::spawn_blocking(move || config::load(path.as_deref(), &overrides, &reporter))
+        tokio::task::spawn_blocking(move || load(path.as_deref(), &overrides, &reporter))
             .await
             .map_err(|error| Error::new(error.to_string()))?
     }

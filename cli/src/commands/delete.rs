@@ -4,7 +4,7 @@ use rekind_core::ops::{self, go_list};
 use rekind_core::{Error, ErrorKind, Result};
 
 use crate::app::App;
-use crate::args::{KubeconfigFlag, NameFlag, NodesFlags, ServiceFlags};
+use crate::args::{KubeconfigFlag, NameFlag, NamedNodes, NodesFlags, ServiceFlags};
 
 #[derive(Subcommand)]
 pub(crate) enum Delete {
@@ -43,14 +43,11 @@ pub(crate) enum Delete {
     },
     /// Drain nodes and take them out of their cluster
     Node {
-        /// Their names, with or without the cluster's: worker2
-        #[arg(value_name = "NODE", required = true)]
-        nodes: Vec<String>,
+        #[command(flatten)]
+        which: NamedNodes,
         /// Do not evict their pods first, and give up the volumes and bare pods that are on them
         #[arg(long)]
         force: bool,
-        #[command(flatten)]
-        name: NameFlag,
     },
     /// Stop publishing ports that were added
     Port {
@@ -83,8 +80,8 @@ impl Delete {
                 several(app, (!all).then_some(names), &kubeconfig).await
             }
             Self::Caches { upstreams } => caches(app, &upstreams).await,
-            Self::Node { nodes: names, force, name } => {
-                nodes(app, &name.get(), &names, force).await
+            Self::Node { which, force } => {
+                nodes(app, &which.cluster.get(), &which.nodes, force).await
             }
             Self::Port { ports: given, name } => ports(app, &name.get(), &given).await,
             Self::HostService(flags) => {

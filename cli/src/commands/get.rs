@@ -202,9 +202,11 @@ async fn nodes(app: &App, cluster: Option<String>, output: &OutputFlag) -> Resul
             addresses,
             ports,
             age(it.age_seconds),
+            it.failure.unwrap_or_default(),
         ]
     });
-    let headings = ["NAME", "STATE", "PROVIDER", "ROLE", "VERSION", "ADDRESSES", "PORTS", "AGE"];
+    let headings =
+        ["NAME", "STATE", "PROVIDER", "ROLE", "VERSION", "ADDRESSES", "PORTS", "AGE", "FAILURE"];
     output.print(app, data, (headings, 1), rows)
 }
 

@@ -3,6 +3,7 @@
 mod build;
 mod check;
 mod completion;
+mod connect;
 mod create;
 mod delete;
 mod doctor;
@@ -12,6 +13,7 @@ mod import;
 mod load;
 mod power;
 mod run;
+mod update;
 mod version;
 
 use std::process::ExitCode;
@@ -23,6 +25,7 @@ use rekind_core::{Result, ops};
 use crate::app::App;
 
 #[derive(Subcommand)]
+#[expect(clippy::large_enum_variant, reason = "a process has only one")]
 pub(crate) enum Command {
     /// Build a node image
     #[command(subcommand)]
@@ -33,12 +36,18 @@ pub(crate) enum Command {
     /// Print a shell's completion script
     #[command(subcommand)]
     Completion(completion::Completion),
+    /// Connect clusters to each other, or nodes again
+    #[command(subcommand)]
+    Connect(connect::Connect),
     /// Create a cluster, a node, a port or a snapshot
     #[command(subcommand)]
     Create(create::Create),
     /// Delete clusters, nodes, images, ports, snapshots or caches
     #[command(subcommand)]
     Delete(delete::Delete),
+    /// Cut nodes or clusters off from each other
+    #[command(subcommand)]
+    Disconnect(connect::Disconnect),
     /// Check that this machine can run a cluster, or find what is wrong with one
     Doctor(doctor::Doctor),
     /// Export a kubeconfig, logs, a config or a snapshot
@@ -56,12 +65,15 @@ pub(crate) enum Command {
     /// Run a command in a cluster of its own, or the cloud provider
     #[command(subcommand)]
     Run(run::Run),
-    /// Start a cluster again
+    /// Start a cluster or nodes again
     #[command(subcommand)]
     Start(power::Start),
-    /// Stop a cluster
+    /// Stop a cluster or nodes
     #[command(subcommand)]
     Stop(power::Stop),
+    /// Change or upgrade a cluster
+    #[command(subcommand)]
+    Update(update::Update),
     /// Print the version; with --quiet, only its number
     Version(version::Version),
 }
@@ -71,6 +83,7 @@ impl Command {
         match self {
             Self::Create(create::Create::Cluster(command)) => command.cluster.timings,
             Self::Run(run::Run::Cluster(command)) => command.cluster.timings,
+            Self::Update(update::Update::Cluster(command)) => command.cluster.timings,
             _ => false,
         }
     }
@@ -86,8 +99,10 @@ impl Command {
             Self::Build(command) => command.run(app).await,
             Self::Check(command) => command.run(app).await,
             Self::Completion(command) => command.run(app),
+            Self::Connect(command) => interrupt.cancels(command.run(app)).await,
             Self::Create(command) => command.run(app).await,
             Self::Delete(command) => interrupt.cancels(command.run(app)).await,
+            Self::Disconnect(command) => interrupt.cancels(command.run(app)).await,
             Self::Doctor(command) => interrupt.cancels(command.run(app)).await,
             Self::Export(command) => interrupt.cancels(command.run(app)).await,
             Self::Get(command) => interrupt.cancels(command.run(app)).await,
@@ -96,6 +111,7 @@ impl Command {
             Self::Run(command) => return command.run(app).await,
             Self::Start(command) => interrupt.cancels(command.run(app)).await,
             Self::Stop(command) => interrupt.cancels(command.run(app)).await,
+            Self::Update(command) => command.run(app).await,
             Self::Version(command) => command.run(app),
         };
         outcome.map(|()| ExitCode::SUCCESS)

@@ -5,7 +5,7 @@ use rekind_core::ops::{self, go_list};
 use rekind_core::{Error, Result};
 
 use crate::app::App;
-use crate::args::{AutostartFlag, NameFlag, WaitFlag};
+use crate::args::{AutostartFlag, NameFlag, NamedNodes, WaitFlag};
 
 #[derive(Subcommand)]
 pub(crate) enum Start {
@@ -19,6 +19,14 @@ pub(crate) enum Start {
         #[command(flatten)]
         wait: WaitFlag,
     },
+    /// Start nodes that are stopped
+    #[command(alias = "nodes")]
+    Node {
+        #[command(flatten)]
+        which: NamedNodes,
+        #[command(flatten)]
+        wait: WaitFlag,
+    },
 }
 
 #[derive(Subcommand)]
@@ -26,6 +34,15 @@ pub(crate) enum Stop {
     /// Stop a cluster's nodes, and keep all that is in them
     #[command(alias = "clusters")]
     Cluster(Which),
+    /// Stop nodes without telling Kubernetes, and keep all that is in them
+    #[command(alias = "nodes")]
+    Node {
+        #[command(flatten)]
+        which: NamedNodes,
+        /// Cut their power, so that nothing in them shuts down
+        #[arg(long)]
+        kill: bool,
+    },
 }
 
 #[derive(Args)]
@@ -39,7 +56,10 @@ pub(crate) struct Which {
 
 impl Start {
     pub(crate) async fn run(self, app: &App) -> Result<()> {
-        let Self::Cluster { which, autostart, wait } = self;
+        let (which, autostart, wait) = match self {
+            Self::Cluster { which, autostart, wait } => (which, autostart, wait),
+            Self::Node { which, wait } => return start_nodes(app, which, &wait).await,
+        };
         let start = async |cluster: &Cluster| {
             app.terminal.say(format_args!("Starting cluster {:?} ...", cluster.name()));
             let readiness = ops::start_cluster(cluster, autostart.autostart)
@@ -53,7 +73,10 @@ impl Start {
 
 impl Stop {
     pub(crate) async fn run(self, app: &App) -> Result<()> {
-        let Self::Cluster(which) = self;
+        let which = match self {
+            Self::Cluster(which) => which,
+            Self::Node { which, kill } => return stop_nodes(app, which, kill).await,
+        };
         let stop = async |cluster: &Cluster| {
             app.terminal.say(format_args!("Stopping cluster {:?} ...", cluster.name()));
             ops::stop_cluster(cluster)
@@ -62,6 +85,30 @@ impl Stop {
         };
         which.each(app, "stop", stop).await
     }
+}
+
+async fn start_nodes(
+    app: &App,
+    NamedNodes { nodes, cluster }: NamedNodes,
+    wait: &WaitFlag,
+) -> Result<()> {
+    let cluster = app.named(&cluster.get()).await?;
+    let (names, readiness) = ops::start_nodes(&cluster, &nodes, wait.given()).await?;
+    app.terminal.say(format_args!("Started nodes: {}", go_list(&names)));
+    match readiness {
+        Some(readiness) => wait.until(app, readiness).await,
+        None => Ok(()),
+    }
+}
+
+async fn stop_nodes(
+    app: &App,
+    NamedNodes { nodes, cluster }: NamedNodes,
+    kill: bool,
+) -> Result<()> {
+    let names = ops::stop_nodes(&app.named(&cluster.get()).await?, &nodes, kill).await?;
+    app.terminal.say(format_args!("Stopped nodes: {}", go_list(&names)));
+    Ok(())
 }
 
 impl Which {

@@ -14,7 +14,7 @@ use super::site::Site;
 use super::{claims, gateway, ingress, manager, services};
 use crate::cluster::Cluster;
 use crate::host::Daemon;
-use crate::model::{HelperContainer, labels};
+use crate::model::HelperContainer;
 use crate::{Error, ErrorKind, Result, envoy};
 
 /// The proxies work without the API server, so their listing does not wait long for it.
@@ -57,18 +57,18 @@ pub async fn endpoints(cluster: &Cluster) -> Result<Vec<Endpoint>> {
             try_join_all(running.map(|proxy| endpoints_of(cluster, proxy))).await?.concat(),
         )
     };
-    let (published, cache) = tokio::join!(published, list(cluster));
+    let (published, cache, recorded) = tokio::join!(published, list(cluster), cluster.recorded());
+    let settings = recorded.ok().flatten().map(|it| it.settings).unwrap_or_default();
     let (published, reporter) = (published?, cluster.reporter());
     let Ok(cache) = cache.inspect_err(|error| reporter.fault(error)) else { return Ok(published) };
     let endpoints = by_object(published, &cache);
-    let no_provider = (!Daemon::cloud_provider(cluster.name()).is_serving()).then(|| match cluster
-        .label(labels::CLOUD_PROVIDER)
-    {
-        Some(_) => cluster.start_hint(),
-        None => format!("run `rekind run cloud-provider --name {}`", cluster.name()),
+    let is_absent = !Daemon::cloud_provider(cluster.name()).is_serving();
+    let no_provider = is_absent.then(|| match settings.cloud_provider {
+        true => cluster.start_hint(),
+        false => format!("run `rekind run cloud-provider --name {}`", cluster.name()),
     });
     unserved(&cache, &endpoints, no_provider.as_deref()).iter().for_each(|it| reporter.fault(it));
-    for (object, cause) in &manager::pins(&cache, cluster.label(labels::INGRESS_PORTS)).refused {
+    for (object, cause) in &manager::pins(&cache, &settings.ingress_ports).refused {
         reporter.warn(format!("{}: {cause}", describe(object)), "correct that annotation");
     }
     Ok(endpoints)

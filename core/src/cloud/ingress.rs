@@ -21,8 +21,8 @@ use crate::Error;
 
 pub(super) const PURPOSE: &str = "ingress";
 /// Both names are cloud-provider-kind's, so that manifests for it work.
-const CLASS: &str = "cloud-provider-kind";
-const CONTROLLER: &str = "kind.sigs.k8s.io/ingress-controller";
+pub(super) const CLASS: &str = "cloud-provider-kind";
+pub(super) const CONTROLLER: &str = "kind.sigs.k8s.io/ingress-controller";
 const IS_DEFAULT: &str = "ingressclass.kubernetes.io/is-default-class";
 const HTTP: u16 = 80;
 const HTTPS: u16 = 443;

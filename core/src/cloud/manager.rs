@@ -24,7 +24,6 @@ use crate::Result;
 use crate::cluster::{Cluster, remove_helpers};
 use crate::envoy::Proxies;
 use crate::host::Lease;
-use crate::model::{NodeContainer, labels};
 
 const HEARTBEAT: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_secs(2);
@@ -44,13 +43,8 @@ pub(super) async fn run(
     let until_deleted = async {
         let mut known = cluster.clone();
         loop {
-            let served = match Cluster::find(engine, name).await {
-                Ok(None) => {
-                    match known.confirm_gone(known.nodes().iter().map(NodeContainer::name)).await {
-                        Ok(()) => return remove_helpers(engine, name).await,
-                        Err(error) => Err(error),
-                    }
-                }
+            let served = match known.look_again().await {
+                Ok(None) => return remove_helpers(engine, name).await,
                 // Something other than rekind has stopped it, or is deleting it.
                 Ok(Some(now)) if now.running_control_plane().is_err() => {
                     sleep(HEARTBEAT).await;
@@ -83,7 +77,9 @@ async fn serve(cluster: &Cluster, options: &Options, proxies: &Arc<Proxies>) -> 
     client.note(format!("serving Kubernetes {}", probe(cluster, client).await?));
     let cache = watch::Sender::new(Cache::default());
     let low_ports = claims::may_bind_low_ports(options.listen_address);
-    let manager = &Manager { client, cache, proxies, options, low_ports };
+    let ingress_ports =
+        cluster.recorded().await?.map(|it| it.settings).unwrap_or_default().ingress_ports;
+    let manager = &Manager { client, cache, proxies, options, low_ports, ingress_ports };
 
     let mut tasks = vec![
         proxies.prepare().map(drop).boxed_local(),
@@ -163,11 +159,13 @@ pub(super) fn claims(cache: &Cache, low_ports: bool) -> Claims {
     Claims::of(owners(cache), low_ports)
 }
 
-/// What they have pinned. `of_ingress` is the cluster's label.
-pub(super) fn pins(cache: &Cache, of_ingress: Option<&str>) -> PinTable {
+/// What they have pinned. `ingress_ports` is the cluster's setting.
+pub(super) fn pins(cache: &Cache, ingress_ports: &[u16]) -> PinTable {
     let mut table = PinTable::default();
-    let preset = pins::parse(of_ingress.unwrap_or_default(), &ingress::PORTS);
-    // rekind has written that label, so it is valid.
+    let pairs =
+        ingress::PORTS.iter().zip(ingress_ports).map(|((port, _), host)| format!("{port}={host}"));
+    let preset = pins::parse(&Vec::from_iter(pairs).join(","), &ingress::PORTS);
+    // The setting has been validated.
     let _ = preset.and_then(|ports| table.grant(ingress::PURPOSE, ports, "the cluster's Settings"));
     table.grant_to(owners(cache));
     table
@@ -180,6 +178,7 @@ struct Manager<'a> {
     proxies: &'a Arc<Proxies>,
     options: &'a Options,
     low_ports: bool,
+    ingress_ports: Vec<u16>,
 }
 
 impl Manager<'_> {
@@ -216,10 +215,7 @@ impl Manager<'_> {
             drop(timeout(CLAIMS_LIMIT, cache.wait_for(|it| self.knows_claims(it))).await);
             let mut set = ProxySet::adopt(self.proxies, purpose, self.options).await;
             loop {
-                let pins = pins(
-                    &cache.borrow_and_update(),
-                    self.proxies.cluster.label(labels::INGRESS_PORTS),
-                );
+                let pins = pins(&cache.borrow_and_update(), &self.ingress_ports);
                 let mut changes = Changes::new(set.states(), pins);
                 reconcile(&cache.borrow(), &mut changes);
                 let Changes { proxies, writes, .. } = changes;

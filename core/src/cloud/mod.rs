@@ -25,6 +25,7 @@ mod services;
 mod site;
 #[cfg(test)]
 mod tests;
+mod withdraw;
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr};
@@ -44,6 +45,7 @@ use crate::{Error, Reporter, Result};
 
 pub use self::endpoints::{Endpoint, endpoints};
 pub(crate) use self::pins::PINNED_PORTS;
+pub(crate) use self::withdraw::withdraw;
 
 const DISCOVERY: Duration = Duration::from_secs(3);
 

@@ -20,7 +20,7 @@ use crate::plan::envoy::streams::{self, Clients};
 pub(super) const PURPOSE: &str = "service";
 /// Services with any other class are someone else's.
 const CLASS: &str = "rekind.dev/load-balancer";
-const FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
+pub(super) const FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
 const EXCLUDED: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 const SOURCE_RANGES: &str = "service.beta.kubernetes.io/load-balancer-source-ranges";
 const KUBE_PROXY_HEALTH: u16 = 10256;
@@ -31,9 +31,11 @@ pub(super) fn has_synced(cache: &Cache) -> bool {
 }
 
 fn ours(cache: &Cache) -> impl Iterator<Item = &Service> {
-    let is_ours =
-        |it: &&Service| it.spec().load_balancer_class.as_ref().is_none_or(|it| it == CLASS);
-    cache.services.iter().filter(is_ours)
+    cache.services.iter().filter(|it| is_ours(it))
+}
+
+pub(super) fn is_ours(service: &Service) -> bool {
+    service.spec().load_balancer_class.as_ref().is_none_or(|it| it == CLASS)
 }
 
 fn wants_proxy(service: &Service) -> bool {

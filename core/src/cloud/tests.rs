@@ -360,7 +360,7 @@ fn a_host_port_is_pinned_for_the_settings_or_else_for_whoever_asks_first() {
         ("Service", "a/b", pinning("1")),
         ("Service", "a/c", pinning("2")),
     ]);
-    let table = manager::pins(&cache, Some("80=2"));
+    let table = manager::pins(&cache, &[2]);
     let own =
         |purpose| Vec::from_iter(table.for_proxy(purpose).own.ports.iter().map(|it| it.host_port));
     assert_eq!(["service/a/a", "service/a/b", "ingress"].map(own), [vec![1], vec![], vec![2]]);

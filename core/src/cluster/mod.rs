@@ -4,21 +4,28 @@
 
 pub(crate) mod access;
 pub(crate) mod compare;
+mod failures;
 pub(crate) mod observe;
+mod pending;
 pub mod search;
 pub(crate) mod secrets;
 mod summary;
 
 pub use self::access::kubeconfig;
+pub(crate) use self::failures::Failures;
+pub(crate) use self::pending::PendingUpdate;
 pub use self::summary::{ClusterSummary, NodeSummary, ports, summary};
 use std::collections::BTreeMap;
 
 use crate::engine::Engine;
-use crate::host::{Daemon, Grant, Journal};
+use crate::host::snapshots::parked;
+use crate::host::{Consent, Daemon, Grant, Journal, Note};
 use crate::kubernetes::ApiClient;
-use crate::model::{HelperContainer, NodeContainer, NodeRole, addresses, labels};
+use crate::model::paths::RECORD;
+use crate::model::stored::Record;
+use crate::model::{Config, HelperContainer, NodeContainer, NodeRole, addresses, labels};
 use crate::node::NodeShell;
-use crate::{Error, ErrorKind, Reporter, Result};
+use crate::{Error, ErrorKind, Reporter, Result, config};
 
 /// A cluster that rekind or kind made.
 #[derive(Clone)]
@@ -45,7 +52,21 @@ impl Cluster {
 
     /// The cluster of that name, if the engine has one.
     pub async fn find(engine: &Engine, name: &str) -> Result<Option<Self>> {
-        Ok(Some(Self::named(engine, name).await?).filter(|cluster| !cluster.nodes.is_empty()))
+        // Its only node may be between two containers.
+        let is_parked =
+            || parked::of(name).ok().flatten().is_some_and(|it| it.provider() == engine.name());
+        let was_parked = is_parked();
+        let cluster = Self::named(engine, name).await?;
+        Ok((!cluster.nodes.is_empty() || was_parked || is_parked()).then_some(cluster))
+    }
+
+    /// As it is now, or `None` if something other than rekind has deleted it.
+    pub(crate) async fn look_again(&self) -> Result<Option<Self>> {
+        let found = Self::find(&self.engine, &self.name).await?;
+        if found.is_none() {
+            self.confirm_gone(self.nodes.iter().map(NodeContainer::name)).await?;
+        }
+        Ok(found)
     }
 
     /// With the containers that the engine has for that name, which may be none.
@@ -127,14 +148,22 @@ impl Cluster {
         self.nodes.iter().find_map(|node| node.label(key))
     }
 
+    /// The config that a control plane has, with one command. One that kind made has none.
+    pub(crate) async fn recorded(&self) -> Result<Option<Config>> {
+        let read = self.engine.command(self.running_control_plane()?.name(), ["cat", RECORD]);
+        let record = Record::parse(&String::from_utf8_lossy(&read.finish().await?.output));
+        Ok(record.and_then(config::from_record).ok())
+    }
+
     pub(crate) fn has_engine_images(&self) -> bool {
-        self.label(labels::ENGINE_IMAGES).is_some()
+        Consent::of(&self.name).engine_images
     }
 
     /// Those that should run for as long as it does.
-    pub(crate) fn daemons(&self) -> Vec<Daemon> {
+    pub(crate) fn daemons(&self, config: Option<&Config>) -> Vec<Daemon> {
         let name = self.name();
-        let cloud = self.label(labels::CLOUD_PROVIDER).map(|_| Daemon::cloud_provider(name));
+        let cloud =
+            config.is_some_and(Config::has_cloud_provider).then(|| Daemon::cloud_provider(name));
         let images = self.has_engine_images().then(|| Daemon::engine_images(name));
         let services = Grant::all(name).into_iter().map(|grant| grant.daemon(name));
         cloud.into_iter().chain(images).chain(services).collect()
@@ -153,8 +182,11 @@ impl Cluster {
         own.ok_or_else(|| self.stopped(node))
     }
 
+    /// If it can, one that is not cut off from its peers.
     pub(crate) fn running_control_plane(&self) -> Result<&NodeContainer> {
-        self.nodes_with(NodeRole::ControlPlane).find(|node| node.is_running()).ok_or_else(|| {
+        let running = self.nodes_with(NodeRole::ControlPlane).filter(|node| node.is_running());
+        let failures = Failures::of(&self.name);
+        running.min_by_key(|node| failures.cut_from(self, node).count()).ok_or_else(|| {
             Error::of(
                 ErrorKind::NotRunning,
                 format!("no control plane of cluster {:?} is running", self.name),

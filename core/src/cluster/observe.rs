@@ -1,6 +1,7 @@
 //! All that there is to know of a cluster: what was asked for, its containers, the Nodes, and
 //! etcd's members. Any of them can disagree with any other.
 
+use std::cmp::Reverse;
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -12,8 +13,10 @@ use rekind_plugin_api::message::{Container, ContainerDetails, State};
 use tokio::time::timeout;
 use tracing::instrument;
 
-use super::Cluster;
+use super::{Cluster, Failures, PendingUpdate};
 use crate::engine::Engine;
+use crate::host::snapshots::parked;
+use crate::host::{Consent, Note, Snapshot};
 use crate::kubernetes::ApiClient;
 use crate::kubernetes::etcd::{EtcdClient, EtcdMember};
 use crate::kubernetes::local_data::{LocalData, Workloads};
@@ -51,6 +54,13 @@ pub(crate) struct Observed {
     /// Only for a cluster that can have several.
     pub etcd: Option<Vec<EtcdMember>>,
     pub api: Result<ObservedApi>,
+    pub failures: Failures,
+    /// What an update that has not ended is to make of it.
+    pub wanted: Option<Config>,
+    /// The files of a node whose container is being replaced.
+    pub parked: Option<Snapshot>,
+    /// The clusters that its record names as connected, unless they are gone or the API was not asked.
+    pub neighbours: Vec<Observed>,
 }
 
 pub(crate) struct Observation<C, I> {
@@ -83,6 +93,17 @@ pub(crate) enum Membership {
 /// It fails only if the engine does. A part of the cluster that does not answer is an observation.
 #[instrument(skip_all)]
 pub(crate) async fn observe(cluster: &Cluster, depth: Depth) -> Result<Observed> {
+    let observed = Box::pin(observe_alone(cluster, depth)).await?;
+    let names =
+        observed.recorded.iter().flat_map(|it| &it.connections).filter(|_| depth == Depth::Api);
+    let neighbours = try_join_all(names.map(async |name| {
+        Box::pin(observe_alone(&Cluster::named(cluster.engine(), name).await?, depth)).await
+    }));
+    let neighbours = neighbours.await?.into_iter().filter(|it| !it.nodes.is_empty()).collect();
+    Ok(Observed { neighbours, ..observed })
+}
+
+async fn observe_alone(cluster: &Cluster, depth: Depth) -> Result<Observed> {
     let (cluster, helpers) = tokio::try_join!(cluster.refreshed(), cluster.helpers())?;
     let engine = cluster.engine();
     let read = async |container: &str, path: &str| {
@@ -110,6 +131,10 @@ pub(crate) async fn observe(cluster: &Cluster, depth: Depth) -> Result<Observed>
         helpers: helpers.into_iter().flatten().collect(),
         etcd: None,
         api: Err(Error::new("the API server was not asked")),
+        failures: Failures::of(cluster.name()),
+        wanted: PendingUpdate::of(cluster.name()).wanted(),
+        parked: parked::of(cluster.name())?.filter(|it| it.provider() == engine.name()),
+        neighbours: Vec::new(),
         nodes,
         cluster: cluster.clone(),
     };
@@ -139,7 +164,9 @@ async fn look<C: Clone, I>(
 fn merge_records(cluster: &Cluster, nodes: &[ObservedNode]) -> Result<Config> {
     let texts = nodes.iter().filter_map(|node| node.status()?.get(RECORD));
     let (mut merged, mut fault): (Option<Config>, _) = (None, None);
-    for record in texts.map(Record::parse) {
+    let mut records = Vec::from_iter(texts.map(Record::parse));
+    records.sort_by_key(|it| Reverse(it.as_ref().map(|it| it.revision).ok()));
+    for record in records {
         let is_known =
             |name: &str| merged.iter().flat_map(|it| &it.nodes).any(|it| it.name == name);
         if record.as_ref().is_ok_and(|it| it.node_names().all(is_known)) {
@@ -243,7 +270,12 @@ impl Observed {
     }
 
     pub(crate) fn recorded_node(&self, name: &str) -> Option<&NodeConfig> {
-        self.recorded.iter().flat_map(|config| &config.nodes).find(|node| node.name == name)
+        self.recorded.as_ref().ok()?.node(name)
+    }
+
+    /// Whether the cluster was meant to have a container. One that is no member may never have been started.
+    pub(crate) fn is_recorded(&self, name: &str) -> bool {
+        self.recorded.is_err() || self.recorded_node(name).is_some()
     }
 
     /// The nodes that were asked for, and have no container.
@@ -360,7 +392,23 @@ impl Observed {
             let image = node.details.image.as_deref().unwrap_or(DEFAULT_IMAGE);
             config.nodes.push(NodeConfig::plain(node.name().into(), role, image));
         }
+        // A node that is made anew needs no upgrade.
+        for node in config.nodes.iter_mut().filter(|it| self.node(&it.name).is_none()) {
+            if let Some(image) = node.upgraded_to.take() {
+                (node.image, config.revision) = (image, config.revision + 1);
+            }
+        }
         config.settings.keeps_load_balancer = self.wants_load_balancer();
+        Ok(config)
+    }
+
+    /// The same, with the settings that no record has: what an update starts from.
+    pub(crate) fn current(&self) -> Result<Config> {
+        let (mut config, consent) = (self.desired()?, Consent::of(self.cluster.name()));
+        let forwards = self.helpers.iter().filter_map(|it| it.container.port_forward());
+        config.settings.ports = forwards.map(|(forward, _)| forward).collect();
+        config.settings.registry_logins = consent.registry_logins;
+        config.settings.engine_images &= consent.engine_images;
         Ok(config)
     }
 
@@ -397,10 +445,24 @@ impl Observed {
         known.find(|it| !it.is_empty()).or_else(registered).unwrap_or_default()
     }
 
-    /// One that is stopped would miss a change, or be missing from a snapshot.
+    pub(crate) fn fails_on_request(&self, container: &str) -> bool {
+        self.node(container).is_some_and(|it| self.failures.affects(&self.cluster, &it.container))
+    }
+
+    /// One that is stopped or cut off would miss a change, or be missing from a snapshot.
     pub(crate) fn check_running(&self, is_needed: impl Fn(&str) -> bool) -> Result<()> {
-        let mut stopped =
-            self.cluster.nodes().iter().filter(|it| !it.is_running()).map(NodeContainer::name);
-        stopped.find(|name| is_needed(name)).map_or(Ok(()), |name| Err(self.cluster.stopped(name)))
+        let (cluster, failures) = (&self.cluster, &self.failures);
+        for node in cluster.nodes().iter().filter(|it| is_needed(it.name())) {
+            let is_cut = || failures.cut_from(cluster, node).any(|it| is_needed(it.name()));
+            if failures.of_node(cluster, node).is_some() && (!node.is_running() || is_cut()) {
+                let state = if node.is_running() { "disconnected" } else { "stopped" };
+                let message = format!("{} is {state} on request", node.name());
+                return Err(Error::of(ErrorKind::NotRunning, message)
+                    .with_hint(failures.remedy(cluster, node)));
+            } else if !node.is_running() {
+                return Err(cluster.stopped(node.name()));
+            }
+        }
+        Ok(())
     }
 }

@@ -7,8 +7,9 @@ use jiff::Timestamp;
 use rekind_plugin_api::message::State;
 use serde::Serialize;
 
-use super::Cluster;
+use super::{Cluster, Failures};
 use crate::Result;
+use crate::host::Note;
 use crate::model::paths::VERSION;
 use crate::model::{
     HelperContainer, NodeContainer, PublishedPort, addresses, labels, version_in_tag,
@@ -64,6 +65,9 @@ pub struct NodeSummary {
     pub created: Option<String>,
     /// The time since then.
     pub age_seconds: Option<i64>,
+    /// The one that was asked for: `stopped`, `disconnected`, or `disconnected:` and the nodes that it
+    /// is cut off from.
+    pub failure: Option<String>,
 }
 
 /// Asks the engine about each of a cluster's containers.
@@ -114,6 +118,7 @@ async fn summarize(cluster: &Cluster, node: &NodeContainer) -> Result<NodeSummar
         provider: cluster.engine.name().into(),
         role: node.label(labels::ROLE).unwrap_or_default().into(),
         version: version.or(tagged),
+        failure: Failures::of(&cluster.name).of_node(cluster, node),
         addresses,
         ports: PublishedPort::of(node.name(), &details),
         image: details.image,

@@ -25,7 +25,7 @@ pub(crate) fn added_node(
     let model = sibling.or(config.nodes.first());
     let image = names::image(&given(&overrides.image))
         .or(releases::image(&given(&overrides.kubernetes_version)))
-        .or(model.map(|node| &*node.image));
+        .or(model.map(NodeConfig::release));
     let devices = listed(&blank, &overrides.devices);
     let own = resources::read(&given(&overrides.cpus), &given(&overrides.memory), &devices);
     let name = (1..).map(|number| node_name(&config.name, role, number)).find(|it| !taken(it));

@@ -21,7 +21,7 @@ pub(super) fn read(field: &Field) -> Vec<String> {
     })
 }
 
-fn certificates(path: &str) -> Result<Vec<String>, String> {
+pub(super) fn certificates(path: &str) -> Result<Vec<String>, String> {
     let read = File::open(path).and_then(|file| read_limited(file, MAX_BYTES));
     let bytes = read.map_err(|error| format!("cannot be read: {error}"))?;
     if bytes.len() > MAX_BYTES {

@@ -6,6 +6,7 @@ use super::ports::HostPorts;
 use super::{API_VERSION, Config, Overrides, Settings};
 use super::{mounts, names, networking, nodes, patches, schema, settings, subnets};
 use crate::Result;
+use crate::model::addresses;
 
 const DEFAULT_NAME: &str = "kind";
 
@@ -76,17 +77,19 @@ pub(super) fn read<'a>(
         kubeadm_patches: patches::kubeadm(&kubeadm_merge, &kubeadm_json),
         containerd_patches: patches::containerd(&containerd_merge, &containerd_json),
         settings,
+        revision: 0,
+        connections: Default::default(),
     };
     names::check_cluster_name(&name_field, &config);
     subnets::check_sizes(&network, &config);
+    subnets::check_free(&network, &config);
     check_node_subnet(&Field::absent(document.findings()), &config);
     config
 }
 
 fn check_node_subnet(field: &Field, config: &Config) {
     let Some(nodes) = config.settings.subnet.map(ipnet::IpNet::V4) else { return };
-    let inner = config.networking.pod_subnets.iter().chain(&config.networking.service_subnets);
-    for other in inner.filter(|other| other.contains(&nodes) || nodes.contains(*other)) {
+    for other in config.networking.subnets().filter(|other| addresses::overlap(other, &nodes)) {
         field.fault(format!(
             "the subnet {nodes} overlaps {other}, which pods or Services have; choose another"
         ));

@@ -22,6 +22,8 @@ mod schema;
 mod settings;
 mod source;
 mod subnets;
+mod update;
+mod without;
 
 use std::path::Path;
 
@@ -32,6 +34,7 @@ use crate::model::{Config, *};
 use crate::{Reporter, Result};
 
 pub(crate) use self::added_node::added_node;
+pub use self::update::Update;
 
 /// Values that win over the file's. An empty string counts as none.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -89,6 +92,10 @@ pub struct Overrides {
     pub ingress_ports: Vec<String>,
     /// Added to `mounts`.
     pub mounts: Vec<String>,
+    /// Switches on `freeSubnets`.
+    pub free_subnets: bool,
+    /// Whether a node for which no image is named gets an empty name, and not the default.
+    pub(crate) has_no_default_image: bool,
 }
 
 /// Reads the file at `path`, or standard input if that is `-`. With no path, or an empty one,

@@ -25,8 +25,9 @@ pub(super) fn read<'a>(
     if forced_image.is_some() && release.is_some() {
         blank.fault("--image and --kubernetes-version both name an image; give one of them");
     }
+    let default_image = if overrides.has_no_default_image { "" } else { DEFAULT_IMAGE };
     let (forced_image, default_image) =
-        (forced_image.or(release), shape.image.unwrap_or(DEFAULT_IMAGE));
+        (forced_image.or(release), shape.image.unwrap_or(default_image));
     let mut items = list.items();
     if items.is_empty() {
         items.push(blank.clone());
@@ -51,6 +52,7 @@ pub(super) fn read<'a>(
             name: node_name(cluster, role, *count),
             role,
             image: image.into(),
+            upgraded_to: None,
             labels: labels(&node_labels),
             mounts: mounts::read(&mounts),
             ports: ports::read(&ports, index, family, host_ports),

@@ -39,7 +39,7 @@ pub(super) const MOUNT: [&str; 5] =
 pub(super) const PORT_MAPPING: [&str; 4] =
     ["containerPort", "hostPort", "listenAddress", "protocol"];
 pub(super) const JSON_PATCH: [&str; 4] = ["group", "version", "kind", "patch"];
-pub(super) const SETTINGS: [&str; 27] = [
+pub(super) const SETTINGS: [&str; 28] = [
     "apiVersion",
     "kind",
     "kubeadmAPIVersion",
@@ -67,6 +67,7 @@ pub(super) const SETTINGS: [&str; 27] = [
     "metrics",
     "ingressPorts",
     "mounts",
+    "freeSubnets",
 ];
 pub(super) const RESOURCES: [&str; 3] = ["cpus", "memory", "devices"];
 

@@ -37,12 +37,13 @@ pub(super) fn read<'a>(
         _, _, kubeadm_api, load_balancer_image, user_namespaces, cloud_provider,
         kubernetes_version, control_planes, workers, cpus, memory, devices, nodes, subnet, ports,
         registry, registry_caches, registry_image, ca_certificates, from_snapshot, layer_store,
-        apply, registry_logins, engine_images, metrics, ingress_ports, mounts,
+        apply, registry_logins, engine_images, metrics, ingress_ports, mounts, free_subnets,
     ] = find(documents).unwrap_or_else(|| Field::absent(findings)).fields(schema::SETTINGS);
     let given = |field: Field<'a>, flag: &'a Option<String>| field.overridden_by(flag.as_deref());
     let image = |field, flag| names::image(&given(field, flag)).map(String::from);
     let registry = given(registry, &overrides.registry);
-    let registry = registry.parsed(registry_port, "is neither a port nor true or false").flatten();
+    let (has_registry, chosen_port) =
+        registry.parsed(registry_port, "is neither a port nor true or false").unwrap_or_default();
     let ingress_ports = pinned_ports(&ingress_ports, &overrides.ingress_ports);
 
     let settings = Settings {
@@ -66,9 +67,10 @@ pub(super) fn read<'a>(
         ),
         subnet: given(subnet, &overrides.subnet)
             .parsed(node_subnet, "is no IPv4 subnet from /8 to /29, such as 10.77.0.0/24"),
+        free_subnets: free_subnets.boolean().unwrap_or_default() || overrides.free_subnets,
         ports: listed(&ports, &overrides.ports).iter().filter_map(forward).collect(),
-        registry_port: registry.map(|chosen| chosen.unwrap_or(DEFAULT_REGISTRY_PORT)),
-        registry_may_move: registry == Some(None),
+        registry_port: has_registry.then(|| chosen_port.unwrap_or(DEFAULT_REGISTRY_PORT)),
+        registry_may_move: has_registry && chosen_port.is_none(),
         registry_caches: upstreams(&listed(&registry_caches, &overrides.registry_caches)),
         registry_logins: (listed(&registry_logins, &overrides.registry_logins).iter())
             .filter_map(login)
@@ -133,9 +135,9 @@ fn switch(text: &str) -> Option<bool> {
     }
 }
 
-/// Whether there is a registry, and then whether its port is chosen.
-fn registry_port(text: &str) -> Option<Option<Option<u16>>> {
-    switch(text).map(|is_on| is_on.then_some(None)).or_else(|| Some(Some(Some(port(text)?))))
+/// Whether there is a registry, and its port if that is chosen.
+fn registry_port(text: &str) -> Option<(bool, Option<u16>)> {
+    switch(text).map(|is_on| (is_on, None)).or_else(|| Some((true, Some(port(text)?))))
 }
 
 fn port(text: &str) -> Option<u16> {

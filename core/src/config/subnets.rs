@@ -7,6 +7,7 @@ use ipnet::IpNet;
 use super::field::Field;
 use super::findings::shown;
 use super::{Config, IpFamily};
+use crate::model::addresses;
 
 /// kubeadm wants ten service addresses, and no more than the API server can keep track of.
 const SERVICE_BITS: std::ops::RangeInclusive<u8> = 4..=20;
@@ -67,6 +68,16 @@ fn cidr(text: &str) -> Option<IpNet> {
     IpNet::new(address.parse().ok()?, length.parse().ok()?).ok()
 }
 
+pub(super) fn check_free(networking: &Field, config: &Config) {
+    for name in ["podSubnet", "serviceSubnet"].into_iter().filter(|_| config.settings.free_subnets)
+    {
+        let field = networking.get(name);
+        if field.is_set() || patches_mention(config, name) {
+            field.fault(format!("{name} is set, and free subnets are asked for; leave one out"));
+        }
+    }
+}
+
 /// Checks what kubeadm and the controller manager need, unless a patch changes what they see.
 pub(super) fn check_sizes(networking: &Field, config: &Config) {
     if patches_mention(config, "serviceSubnet") {
@@ -103,8 +114,7 @@ fn check_pod_subnet(field: &Field, pods: &IpNet, config: &Config) {
     // The controller manager gives no node a range that holds service addresses.
     let ranges_in =
         |subnet: &IpNet| 1 << (range - subnet.prefix_len().clamp(pods.prefix_len(), range));
-    let services = (config.networking.service_subnets.iter())
-        .find(|services| services.contains(pods) || pods.contains(*services));
+    let services = config.networking.service_subnets.iter().find(|it| addresses::overlap(it, pods));
     let free: usize = ranges_in(pods) - services.map_or(0, ranges_in);
     let nodes = config.nodes.len();
     let problem = match services {

@@ -19,18 +19,29 @@ use crate::util::text::{last_lines, plain};
 
 /// More faults than this are only counted.
 const LISTED: usize = 5;
+const DOWN_ON_REQUEST: &str = "the control plane is down on request";
 
 pub(super) async fn examine(cluster: &Cluster) -> Vec<Finding> {
     let observed = match observe(cluster, Depth::Api).await {
         Ok(observed) => observed,
         Err(error) => return vec![Finding::from_error(&error).named("containers")],
     };
-    let differences = compare(&observed);
+    let mut differences = compare(&observed);
+    let is_excused = |it: &Difference| match it.repair {
+        Repair::Start => observed
+            .node(&it.container)
+            .is_some_and(|it| observed.failures.is_stopped(&it.container)),
+        Repair::Revive | Repair::AwaitEtcd => {
+            observed.api.is_err() && is_api_down_on_request(&observed)
+        }
+        _ => false,
+    };
+    differences.retain(|it| !is_excused(it));
     let of = |stages: &[Stage]| {
         Vec::from_iter(differences.iter().filter(|it| stages.contains(&it.stage)).cloned())
     };
     let (containers, services, endpoint, objects) = tokio::join!(
-        containers(&observed, of(&[Stage::Containers])),
+        containers(&observed, of(&[Stage::Replacement, Stage::Containers])),
         services(&observed, of(&[Stage::Kubelets])),
         endpoint(cluster),
         objects(&observed),
@@ -55,17 +66,44 @@ pub(super) async fn examine(cluster: &Cluster) -> Vec<Finding> {
         )
         .named("members"),
         judged(
-            &[Stage::Endpoint, Stage::Network],
+            &[Stage::Links, Stage::Endpoint, Stage::Network],
             "the nodes have routes to each other, and ports forward",
         )
         .named("network"),
     ];
     findings.extend(objects);
-    for daemon in cluster.daemons().into_iter().filter(|it| !it.is_serving()) {
+    findings.extend(failures(&observed).map(|it| it.named("failures")));
+    findings.extend(unrepaired(cluster, &of(&[Stage::Update])).map(|it| it.named("update")));
+    for daemon in
+        cluster.daemons(observed.recorded.as_ref().ok()).into_iter().filter(|it| !it.is_serving())
+    {
         let finding = Finding::warning(format!("the {} is not running", daemon.title));
         findings.push(finding.so(daemon.absence).remedy(cluster.start_hint()).named(daemon.verb));
     }
     findings
+}
+
+/// Those that were asked for, unless there are none. What follows from them is in no other finding.
+fn failures(observed: &Observed) -> Option<Finding> {
+    let (cluster, failures) = (&observed.cluster, &observed.failures);
+    let failed = cluster.nodes().iter().filter_map(|it| Some((it, failures.of_node(cluster, it)?)));
+    let (descriptions, remedies): (Vec<_>, Vec<_>) = failed
+        .map(|(node, failure)| {
+            let description =
+                format!("{} is {} on request", node.name(), failure.replace(':', " from "));
+            (description, failures.remedy(cluster, node))
+        })
+        .unzip();
+    (!remedies.is_empty())
+        .then(|| Finding::warning(list(&descriptions)).remedy(remedies.join("; ")))
+}
+
+/// Whether the control planes that are left alone are too few for a quorum.
+fn is_api_down_on_request(observed: &Observed) -> bool {
+    let control_planes = observed.nodes.iter().filter(|it| it.container.is_control_plane());
+    let (failing, others): (Vec<_>, Vec<_>) =
+        control_planes.partition(|it| observed.fails_on_request(it.name()));
+    !failing.is_empty() && failing.len() >= others.len()
 }
 
 /// The differences as one finding, unless there are none.
@@ -108,10 +146,10 @@ async fn containers(observed: &Observed, mut differences: Vec<Difference>) -> Fi
         }
     }
     let Some(finding) = unrepaired(cluster, &differences) else {
-        return Finding::ok(format!(
-            "all {} are running",
-            cluster.nodes().len() + observed.helpers.len()
-        ));
+        let (all, running) =
+            (cluster.nodes(), cluster.nodes().iter().filter(|it| it.is_running()).count());
+        let which = if running == all.len() { "all" } else { "the other" };
+        return Finding::ok(format!("{which} {} are running", running + observed.helpers.len()));
     };
     let first =
         symptoms::remedy(&finding.finding).map(|it| format!("{it}; then ")).unwrap_or_default();
@@ -121,7 +159,11 @@ async fn containers(observed: &Observed, mut differences: Vec<Difference>) -> Fi
 
 async fn services(observed: &Observed, differences: Vec<Difference>) -> Finding {
     let cluster = &observed.cluster;
-    let complaints = join_all(observed.running_members().map(async |(node, _)| {
+    if observed.api.is_err() && is_api_down_on_request(observed) {
+        return Finding::unknown(DOWN_ON_REQUEST);
+    }
+    let untouched = observed.running_members().filter(|(node, _)| !observed.fails_on_request(node));
+    let complaints = join_all(untouched.map(async |(node, _)| {
         let lines = match cluster.shell(node).status_with_logs().await {
             Ok(status) => health::complaints(&status).into_iter().map(|(_, line)| line).collect(),
             Err(error) => vec![error.to_string()],
@@ -168,12 +210,21 @@ async fn objects(observed: &Observed) -> Vec<Finding> {
     if observed.control_planes().next().is_none() {
         return vec![Finding::unknown("no control plane is running").named("api")];
     }
+    if observed.api.is_err() && is_api_down_on_request(observed) {
+        return vec![Finding::unknown(DOWN_ON_REQUEST).named("api")];
+    }
+    let failing = observed.nodes.iter().filter(|it| observed.fails_on_request(it.name()));
+    let failing = Vec::from_iter(
+        failing.filter_map(|it| observed.registration(it.name())).map(Node::name_any),
+    );
     let listed = async {
         let api = observed.api()?;
-        let (all_pods, events) = tokio::try_join!(api.client.list(), api.client.list())?;
+        let (mut all_pods, events): (Vec<Pod>, _) =
+            tokio::try_join!(api.client.list(), api.client.list())?;
+        all_pods.retain(|pod| failing.iter().all(|it| pod.node_name() != Some(it)));
         Ok(vec![
             Finding::ok("the API server answers").named("api"),
-            nodes(&api.nodes).named("nodes"),
+            nodes(&api.nodes, &failing).named("nodes"),
             pods(&all_pods, &events).named("pods"),
         ])
     };
@@ -182,12 +233,21 @@ async fn objects(observed: &Observed) -> Vec<Finding> {
     })
 }
 
-fn nodes(nodes: &[Node]) -> Finding {
+/// Those that are `failing` on request are left out.
+fn nodes(nodes: &[Node], failing: &[String]) -> Finding {
     let describe =
         |node: &Node| format!("{} is not Ready: {}", node.name_any(), node.ready_message());
-    let faults: Vec<_> = nodes.iter().filter(|node| !node.is_ready()).map(describe).collect();
+    let faults: Vec<_> = nodes
+        .iter()
+        .filter(|it| !it.is_ready() && !failing.contains(&it.name_any()))
+        .map(describe)
+        .collect();
     if faults.is_empty() {
-        return Finding::ok("all are Ready");
+        return Finding::ok(if failing.is_empty() {
+            "all are Ready"
+        } else {
+            "the others are Ready"
+        });
     }
     let finding = list(&faults);
     let remedy = match finding.contains("cni plugin not initialized") {

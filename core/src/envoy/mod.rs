@@ -14,7 +14,7 @@ use rekind_plugin_api::message::{Port, Protocol};
 use serde_json::Value;
 
 pub(crate) use self::container::{Proxies, preferred_host_ports, schemes};
-pub(crate) use self::ports::forward_port;
+pub(crate) use self::ports::{forward_port, publish_port};
 
 /// What one proxy should be.
 #[derive(Clone, Default, PartialEq)]

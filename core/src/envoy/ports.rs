@@ -32,6 +32,20 @@ pub(crate) async fn forward_port(
     Proxies::new(cluster, None, forward.address).apply(&proxy).await.map(drop)
 }
 
+/// As [`forward_port`] for a new mapping, of which nothing is left if it fails.
+pub(crate) async fn publish_port(
+    cluster: &Cluster,
+    forward: &PortForward,
+    node: &str,
+) -> Result<()> {
+    let outcome = forward_port(cluster, forward, node, &[]).await;
+    if outcome.is_err() {
+        let proxies = Proxies::new(cluster, None, forward.address);
+        cluster.engine().remove(&proxies.container_name(&forward.purpose(node))).await?;
+    }
+    outcome
+}
+
 fn proxy(forward: &PortForward, node: &str, target: IpAddr) -> Proxy {
     let mut proxy = Proxy { purpose: forward.purpose(node), ..Proxy::default() };
     for (host, inside) in forward.pairs() {

@@ -92,6 +92,18 @@ fn act(world: &mut World, name: &str, words: &[&str], input: &[u8]) -> Option<Ve
         }
         ["touch", path] => drop(node.files.insert((*path).into(), String::new())),
         ["ip", "route", "delete", subnet] => drop(node.routes.remove(*subnet)),
+        ["ip", "-batch", "-"] => {
+            for line in String::from_utf8_lossy(input).lines() {
+                match Vec::from_iter(line.split(' '))[1..] {
+                    ["replace", address, _, hardware, ..] => {
+                        drop(node.neighbours.insert(address.into(), hardware.into()))
+                    }
+                    [_, address, ..] => drop(node.neighbours.remove(address)?),
+                    _ => return None,
+                }
+            }
+        }
+        ["/bin/bash", _, _, "bring-up", "describe"] => return survey(node),
         ["ip", _, "-batch", "-"] => {
             for line in String::from_utf8_lossy(input).lines() {
                 match line.strip_prefix("rule add") {
@@ -117,9 +129,7 @@ fn act(world: &mut World, name: &str, words: &[&str], input: &[u8]) -> Option<Ve
         ["/bin/sh", _, line, ..] if line.contains("survey") => {
             receive(node, "", input);
             world.boot(name);
-            return pack(world.container(name), |path| {
-                [VERSION, CONTAINERD_CONFIG, BOOT_FACTS].contains(&path)
-            });
+            return survey(world.container(name));
         }
         ["env", .., "control-plane" | "worker" | "join-cluster"] => {
             receive(node, "", input);
@@ -160,8 +170,11 @@ fn act(world: &mut World, name: &str, words: &[&str], input: &[u8]) -> Option<Ve
         }
         ["/bin/sh", _, line, ..] if line.contains("--xattrs") => {
             receive(node, "", input);
-            (world.objects, world.etcd) =
-                serde_json::from_str(&node.files.remove(ETCD_DATA)?).ok()?;
+            let saved = serde_json::from_str(&node.files.remove(ETCD_DATA)?).ok()?;
+            // A node of a cluster that lives on gets what is in etcd from there.
+            if world.etcd.is_empty() || world.containers.values().all(|it| it.programs.is_empty()) {
+                (world.objects, world.etcd) = saved;
+            }
         }
         ["containerd", "config", "dump"] => return Some(
             "version = 2\n[plugins.'io.containerd.grpc.v1.cri'.containerd]\nsnapshotter = 'native'"
@@ -171,6 +184,10 @@ fn act(world: &mut World, name: &str, words: &[&str], input: &[u8]) -> Option<Ve
             node.has_image = String::from_utf8_lossy(input).contains("manifest.json")
         }
         ["containerd", "--version"] | ["journalctl" | "crictl" | "tar", ..] => {}
+        ["systemctl", "restart", "containerd"] | ["ls", _] => {}
+        ["/bin/sh", _, line, ..]
+            if ["crictl", "find", "[ -n"].iter().any(|it| line.starts_with(it)) => {}
+        ["/bin/bash", _, "kill -STOP -1"] => {}
         ["rm", "-f", "--", ..] | ["kubeadm" | "iptables-restore", ..] => {}
         _ if words
             .iter()
@@ -179,6 +196,10 @@ fn act(world: &mut World, name: &str, words: &[&str], input: &[u8]) -> Option<Ve
     }
     world.boot(name);
     Some(Vec::new())
+}
+
+fn survey(node: &Container) -> Option<Vec<u8>> {
+    pack(node, |path| [VERSION, CONTAINERD_CONFIG, BOOT_FACTS].contains(&path))
 }
 
 fn resume(world: &mut World, name: &str) {
@@ -250,6 +271,10 @@ fn status(node: &Container, paths: &[&str]) -> Vec<u8> {
             node.programs.iter().map(|(name, id)| format!("{id} ({name:.15}) S\n")).collect(),
         ),
         ("addresses", format!("inet {}/24", node.address())),
+        (
+            "neighbours",
+            node.neighbours.iter().map(|(it, hardware)| format!("{it} {hardware}\n")).collect(),
+        ),
         ("routes", node.routes.iter().map(|subnet| format!("{subnet} via\n")).collect()),
     ];
     sections.extend(paths.iter().filter_map(|path| Some((*path, node.files.get(*path)?.clone()))));

@@ -41,6 +41,8 @@ pub(crate) struct Container {
     pub files: BTreeMap<String, String>,
     /// The subnets that its kernel has routes to.
     pub routes: BTreeSet<String>,
+    /// The hardware address that it has been told of each address.
+    pub neighbours: BTreeMap<String, String>,
     /// Its routing rules.
     pub fence: BTreeSet<String>,
     /// The process ID of each program that runs.
@@ -97,6 +99,7 @@ impl World {
         let container = self.container(name);
         (container.state, container.routes, container.programs) =
             (State::Stopped, BTreeSet::new(), BTreeMap::new());
+        container.neighbours.clear();
         container.files.retain(|path, _| !path.starts_with("/run/") && path != ETC_HOSTS);
     }
 
@@ -196,6 +199,7 @@ impl World {
 
         for (name, container) in &self.containers {
             assert!(self.runs(name) && container.is_connected, "{name} is down");
+            assert!(container.neighbours.is_empty(), "{name} is cut off");
             let is_proxy = container.spec.labels.contains_key(labels::SHAPE);
             assert!(
                 !is_proxy || container.files.contains_key("/etc/rekind/envoy.json"),

@@ -3,16 +3,12 @@
 //! They are recorded here and not in the cluster, where any manifest could ask for any port.
 
 use std::fs;
-use std::io::Write;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-use serde_json::json;
-use tempfile::NamedTempFile;
 
-use super::{Daemon, dirs};
-use crate::util::error::Context;
-use crate::{Error, Result};
+use super::{Daemon, dirs, notes};
+use crate::Result;
 
 const DIRECTORY: &str = "host-services";
 
@@ -40,17 +36,7 @@ impl Grant {
     }
 
     pub(crate) fn save(&self, cluster: &str) -> Result<()> {
-        let path = self.path(cluster).ok_or_else(|| {
-            Error::new("it needs a home directory and a plain cluster name").with_hint("set HOME")
-        })?;
-        let write = || {
-            let directory = path.parent().unwrap_or(&path);
-            dirs::private_directory(directory)?;
-            let mut file = NamedTempFile::new_in(directory)?;
-            file.write_all(json!(self).to_string().as_bytes())?;
-            file.persist(&path).map(drop).map_err(std::io::Error::from)
-        };
-        write().context(format!("cannot write {}", path.display()))
+        notes::write(self.path(cluster), self)
     }
 
     pub(crate) fn revoke(&self, cluster: &str) {

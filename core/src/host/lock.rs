@@ -45,3 +45,17 @@ pub(crate) async fn address_lock() -> Option<File> {
     let path = dirs::runtime_directory()?.join(".rekind.lock");
     acquire(&path, Access::Exclusive, Duration::from_secs(60)).await.ok()
 }
+
+/// Keeps other creates from choosing `thing` until the result is dropped. `None` if one has chosen it.
+pub(crate) async fn reserve(thing: &str) -> Option<Reservation> {
+    let directory = dirs::runtime_directory().unwrap_or_else(std::env::temp_dir);
+    let path = directory.join(format!(".rekind.{thing}.lock"));
+    match acquire(&path, Access::Exclusive, Duration::ZERO).await {
+        Err(error) if error.kind() == ErrorKind::TimedOut => None,
+        held => Some(Reservation { _lock: held.ok() }),
+    }
+}
+
+pub(crate) struct Reservation {
+    _lock: Option<File>,
+}

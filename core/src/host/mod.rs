@@ -11,6 +11,7 @@ mod journal;
 pub mod kubeconfig;
 pub(crate) mod last_provider;
 pub(crate) mod lock;
+mod notes;
 pub(crate) mod ports;
 pub(crate) mod snapshots;
 
@@ -19,4 +20,5 @@ pub use self::ephemeral::Ephemeral;
 pub(crate) use self::grants::Grant;
 pub(crate) use self::journal::Journal;
 pub(crate) use self::lock::address_lock;
+pub(crate) use self::notes::{Consent, Note};
 pub use self::snapshots::{Snapshot, SnapshotSummary};

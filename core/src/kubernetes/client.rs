@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
-use super::objects::kind_of;
+use super::objects::{kind_of, object};
 use super::transport::Transport;
 use super::tunnel::Server;
 use crate::engine::Engine;
@@ -126,6 +126,23 @@ where
         Err(kube::Error::Api(status)) if status.code == 409 => Ok(false),
         created => Ok(created.map(|_| true)?),
     }
+}
+
+/// Makes those of a manifest's objects that are absent, in order.
+pub(crate) async fn create_all(api: &ApiClient, objects: &[Value]) -> Result<()> {
+    for json in objects {
+        let create = async {
+            create_if_absent::<DynamicObject>(
+                &api.collection_of(json).await?,
+                &object(json.clone())?,
+            )
+            .await
+        };
+        create
+            .await
+            .context(format!("cannot install {} {}", json["kind"], json["metadata"]["name"]))?;
+    }
+    Ok(())
 }
 
 /// It is no fault if the object of a request is gone, or is not the version that the request names.

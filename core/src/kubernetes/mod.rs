@@ -12,7 +12,8 @@ mod transport;
 mod tunnel;
 
 pub(crate) use self::client::{
-    ApiClient, SYSTEM_NAMESPACE, create_if_absent, patiently, unless_overtaken, wait_for,
+    ApiClient, SYSTEM_NAMESPACE, create_all, create_if_absent, patiently, unless_overtaken,
+    wait_for,
 };
 pub use self::readiness::{Readiness, Verdict};
 pub(crate) use self::tunnel::Server;

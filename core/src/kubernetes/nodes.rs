@@ -1,5 +1,7 @@
 //! Changes to Node objects, and the token with which a new one joins.
 
+use std::collections::BTreeMap;
+
 use futures_util::future::try_join_all;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, Pod, Secret};
@@ -42,6 +44,19 @@ pub(crate) async fn vacate(api: &ApiClient, node: &str) -> Result<()> {
     let patch = Patch::Strategic(json!({ "status": { "conditions": [unknown] } }));
     unless_overtaken(api.all::<Node>().patch_status(node, &PatchParams::default(), &patch).await)?;
     delete_pods(api, node, |pod| pod.controller() == Some("Node")).await
+}
+
+/// Gives a Node `labels` in place of the `former` ones. Its others stay.
+pub(crate) async fn relabel(
+    api: &ApiClient,
+    node: &str,
+    former: &BTreeMap<String, String>,
+    labels: &BTreeMap<String, String>,
+) -> Result<()> {
+    let changed =
+        BTreeMap::from_iter(former.keys().chain(labels.keys()).map(|key| (key, labels.get(key))));
+    let patch = Patch::Merge(json!({ "metadata": { "labels": changed } }));
+    Ok(api.all::<Node>().patch(node, &PatchParams::default(), &patch).await.map(drop)?)
 }
 
 /// Whether it is kept for the control plane.

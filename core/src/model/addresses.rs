@@ -18,6 +18,15 @@ pub(crate) fn subnet_network(subnet: Ipv4Net) -> String {
     format!("{SUBNET_NETWORK}{}-{}", subnet.addr(), subnet.prefix_len())
 }
 
+/// As kind's config lists them.
+pub(crate) fn joined<'a>(subnets: impl IntoIterator<Item = &'a IpNet>) -> String {
+    Vec::from_iter(subnets.into_iter().map(IpNet::to_string)).join(",")
+}
+
+pub(crate) fn overlap(a: &IpNet, b: &IpNet) -> bool {
+    a.contains(b) || b.contains(a)
+}
+
 pub(crate) fn subnets(network: &Network) -> Vec<IpNet> {
     network.subnets.iter().filter_map(|subnet| subnet.parse().ok()).collect()
 }

@@ -1,6 +1,6 @@
 //! A configuration that has been read, defaulted and validated.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use ipnet::{IpNet, Ipv4Net};
@@ -27,6 +27,10 @@ pub struct Config {
     pub(crate) kubeadm_patches: KubeadmPatches,
     pub(crate) containerd_patches: ContainerdPatches,
     pub(crate) settings: Settings,
+    /// It grows with each change of a cluster. Where its nodes' records differ, the highest counts.
+    pub(crate) revision: u64,
+    /// The clusters that it routes to, if they name it too.
+    pub(crate) connections: BTreeSet<String>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -34,7 +38,10 @@ pub(crate) struct NodeConfig {
     /// The container's name, which is the host name and the Node's name too.
     pub name: String,
     pub role: Role,
+    /// That of its container.
     pub image: String,
+    /// The image whose Kubernetes it has been given since.
+    pub upgraded_to: Option<String>,
     pub labels: BTreeMap<String, String>,
     /// With sources made absolute.
     pub mounts: Vec<Mount>,
@@ -144,6 +151,8 @@ pub(crate) struct Settings {
     /// What a node gets that asks for nothing else.
     pub resources: Resources,
     pub subnet: Option<Ipv4Net>,
+    /// Whether pods and Services are to get subnets that no other cluster has.
+    pub free_subnets: bool,
     pub registry_port: Option<u16>,
     /// Whether that is only the default, and any other will do.
     pub registry_may_move: bool,
@@ -218,6 +227,17 @@ impl Config {
         self.settings.cloud_provider
     }
 
+    pub(crate) fn node(&self, name: &str) -> Option<&NodeConfig> {
+        self.nodes.iter().find(|node| node.name == name)
+    }
+
+    /// For making some of a cluster's containers. The API's port is left to the one that has it.
+    pub(crate) fn with_only(&self, nodes: Vec<NodeConfig>) -> Self {
+        let mut config = Self { nodes, ..self.clone() };
+        config.networking.api_port = HostPort::Free;
+        config
+    }
+
     pub(crate) fn control_planes(&self) -> impl Iterator<Item = &NodeConfig> {
         self.nodes.iter().filter(|node| node.role == Role::ControlPlane)
     }
@@ -254,12 +274,31 @@ impl NodeConfig {
             name,
             role,
             image: image.into(),
+            upgraded_to: None,
             labels: BTreeMap::new(),
             mounts: Vec::new(),
             ports: Vec::new(),
             kubeadm_patches: Default::default(),
             resources: Resources::default(),
         }
+    }
+
+    /// The image whose Kubernetes it runs.
+    pub(crate) fn release(&self) -> &str {
+        self.upgraded_to.as_deref().unwrap_or(&self.image)
+    }
+}
+
+impl PortMapping {
+    pub(crate) fn has_host_port_of(&self, other: &Self) -> bool {
+        (self.host_port, self.protocol) == (other.host_port, other.protocol)
+    }
+}
+
+impl Networking {
+    /// Those of the pods, and then those of the Services.
+    pub(crate) fn subnets(&self) -> impl Iterator<Item = &IpNet> {
+        self.pod_subnets.iter().chain(&self.service_subnets)
     }
 }
 

@@ -26,18 +26,12 @@ pub(crate) const IMAGE_ID: &str = "dev.rekind.image-id";
 pub(crate) const NODE_NAME: &str = "dev.rekind.node-name";
 /// Where the kubeconfig has the API, of all the places that lead to it. Port 0 is the engine's choice.
 pub(crate) const API: &str = "dev.rekind.api";
-/// Present if a cloud provider should run for as long as the cluster does.
-pub(crate) const CLOUD_PROVIDER: &str = "dev.rekind.cloud-provider";
-/// The host ports that its Ingresses are pinned to, such as `80=8080,443=8443`.
-pub(crate) const INGRESS_PORTS: &str = "dev.rekind.ingress-ports";
-/// Present if its nodes pull from the engine's images first.
-pub(crate) const ENGINE_IMAGES: &str = "dev.rekind.engine-images";
+/// The subnets of the cluster's pods and Services, joined by commas.
+pub(crate) const SUBNETS: &str = "dev.rekind.subnets";
 /// Envoy's image, if the cluster's config names one.
 pub(crate) const LOAD_BALANCER_IMAGE: &str = "dev.rekind.load-balancer-image";
-/// Present if the cluster uses pull-through caches.
-pub(crate) const USES_CACHES: &str = "dev.rekind.uses-caches";
-/// The registries whose logins the nodes get, joined by commas.
-pub(crate) const REGISTRY_LOGINS: &str = "dev.rekind.registry-logins";
+/// Present if a restored node has a volume for state that its config mounts from the host.
+pub(crate) const DETACHED: &str = "dev.rekind.detached";
 /// A directory of the host that a restored node mounts. It must exist, and is empty.
 pub(crate) const SNAPSHOT_MOUNT: &str = "dev.rekind.inbox";
 /// The volume of the layer store that a node mounts.

@@ -3,7 +3,7 @@
 /// The script that prepares a node at every start.
 pub(crate) const BOOT_SCRIPT: &str = "/kind/rekind/boot";
 pub(crate) const KEEP_SCRIPT: &str = "/kind/rekind/keep";
-/// The script that applies [`HOSTS`], [`ROUTES`] and [`SUBNETS`].
+/// The script that applies [`HOSTS`], [`ROUTES`], [`CONNECTIONS`] and [`SUBNETS`].
 pub(crate) const NETWORK_SCRIPT: &str = "/kind/rekind/network";
 /// The last file of a delivery. It holds the version of the format of `/kind/rekind`.
 pub(crate) const DELIVERED: &str = "/kind/rekind/delivered";
@@ -20,6 +20,10 @@ pub(crate) const COMPONENT_CERTIFICATES: &str = "/kind/rekind/serving";
 pub(crate) const HOSTS: &str = "/kind/rekind/hosts";
 pub(crate) const ROUTES: &str = "/kind/rekind/routes";
 pub(crate) const SUBNETS: &str = "/kind/rekind/subnets";
+/// The routes to other clusters' pods and Services.
+pub(crate) const CONNECTIONS: &str = "/kind/rekind/connections";
+/// The first file of a delivery. What is newer goes into a snapshot.
+pub(crate) const BORN: &str = "/kind/rekind/born";
 /// The last place in which a kubelet looks for logins, whatever its flags.
 pub(crate) const REGISTRY_LOGINS: &str = "/.docker/config.json";
 /// Says that rekind wrote that file, which snapshots then leave out.

@@ -1,13 +1,16 @@
 //! What a running node says of itself, as `node/scripts/status` prints it.
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
 use jiff::Timestamp;
 
+use super::KubernetesVersion;
 use super::paths::{
-    API_MANIFEST, BOOT_FACTS, ETCD_MANIFEST, KUBELET_CONF, KUBELET_FLAGS, STOPPING,
+    API_MANIFEST, BOOT_FACTS, ETCD_MANIFEST, KUBELET_CONF, KUBELET_FLAGS, STOPPING, VERSION,
 };
+use crate::Result;
 use crate::util::json::Json;
 use crate::util::yaml;
 
@@ -151,6 +154,17 @@ impl NodeStatus {
     pub(crate) fn has_route(&self, destination: IpNet) -> bool {
         let destinations = self.text("routes").lines().filter_map(|line| line.split(' ').next());
         destinations.filter_map(|it| it.parse::<IpNet>().ok()).any(|it| it == destination)
+    }
+
+    /// The addresses whose frames it sends to that hardware address, by an entry that stays.
+    pub(crate) fn neighbours_at(&self, hardware: &str) -> BTreeSet<IpAddr> {
+        let entries = self.text("neighbours").lines().filter(|line| line.contains(hardware));
+        entries.filter_map(|line| line.split(' ').next()?.parse().ok()).collect()
+    }
+
+    /// Of the Kubernetes that it runs.
+    pub(crate) fn version(&self) -> Result<KubernetesVersion> {
+        self.text(VERSION).trim().parse()
     }
 
     pub(crate) fn forwards_packets(&self) -> bool {

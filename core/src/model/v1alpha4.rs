@@ -1,8 +1,8 @@
 //! A configuration written out again in kind's schema.
 
-use ipnet::IpNet;
 use serde_json::{Value, json};
 
+use super::addresses::joined;
 use super::keywords::Keyword;
 use super::{Config, HostPort, KubeadmPatches, Networking, NodeConfig};
 
@@ -57,7 +57,6 @@ fn node(node: &NodeConfig) -> Value {
 }
 
 fn networking(networking: &Networking) -> Value {
-    let joined = |nets: &[IpNet]| nets.iter().map(IpNet::to_string).collect::<Vec<_>>().join(",");
     let mut section = json!({
         "ipFamily": networking.family.word(),
         "apiServerAddress": networking.api_address,

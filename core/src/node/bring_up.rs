@@ -7,15 +7,15 @@ use crate::Result;
 use crate::engine::{Command, Engine};
 use crate::layers::{Loan, Use};
 use crate::model::files::{archive, unpack};
-use crate::model::paths::DELIVERED;
+use crate::model::paths::{BORN, DELIVERED};
 use crate::model::{Files, NodeFile, Role, Survey};
 use crate::plan::BringUpEnv;
 use crate::plan::boot::{boot_files, keeper_files};
 
 const SCRIPT: &str = "/kind/rekind/bring-up";
 const FORMAT: &str = "1\n";
-/// The first file of a delivery. What is newer goes into a snapshot.
-const BORN: &str = "/kind/rekind/born";
+const SOURCE: &str = include_str!("scripts/bring-up");
+
 /// A script that takes a snapshot's archive in place of a delivery. Its arguments go to tar.
 pub(crate) fn restoring() -> String {
     format!(
@@ -26,10 +26,7 @@ pub(crate) fn restoring() -> String {
 
 /// The scripts, and then the file that lets the node boot.
 fn delivery() -> Vec<NodeFile> {
-    let last = [
-        NodeFile::program(SCRIPT, include_str!("scripts/bring-up")),
-        NodeFile::plain(DELIVERED, FORMAT),
-    ];
+    let last = [NodeFile::program(SCRIPT, SOURCE), NodeFile::plain(DELIVERED, FORMAT)];
     [boot_files(), keeper_files(), last.into()].concat()
 }
 
@@ -62,6 +59,22 @@ impl BringUp {
         let words = ["/bin/sh", "-c", &line, "rekind"].into_iter().chain(urgent.iter().copied());
         let command = self.with(images, Use::Boot, words).label("the boot script");
         Survey::read(&unpack(&command.input(archive(&files)?).run().await?)?)
+    }
+
+    /// What a node is that was brought up earlier, once it has booted.
+    pub(crate) async fn describe(&self) -> Result<Survey> {
+        Survey::read(&unpack(&self.run_current("describe").await?)?)
+    }
+
+    /// Makes up for what kubeadm leaves out whenever it writes the API server's manifest.
+    pub(crate) async fn mend_probes(&self) -> Result<()> {
+        self.run_current("probe_by_connection").await.map(drop)
+    }
+
+    /// The node has the script of the release that made it.
+    async fn run_current(&self, verb: &str) -> Result<Vec<u8>> {
+        let words = ["/bin/bash", "-c", SOURCE, "bring-up", verb];
+        self.run(self.engine.command(&self.node, words).label(verb)).await
     }
 
     /// Lets a node boot that has a snapshot's files. Its container is planned for today's scripts.

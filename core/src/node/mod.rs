@@ -10,4 +10,5 @@ mod shell;
 pub(crate) use self::bring_up::{BringUp, restoring};
 pub(crate) use self::listener::{Connection, Listener};
 pub(crate) use self::script::LONGEST_BRING_UP;
+pub(crate) use self::script::run as run_script;
 pub(crate) use self::shell::NodeShell;

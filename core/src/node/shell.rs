@@ -9,9 +9,9 @@ use super::{LONGEST_BRING_UP, script};
 use crate::engine::Engine;
 use crate::model::files::{archive, unpack};
 use crate::model::paths::{
-    ADMIN_CONF, API_MANIFEST, BOOT_FACTS, CNI_CONFIG, DATA_LOST, ETC_HOSTS, ETCD_MANIFEST, HOSTS,
-    KEEP_SCRIPT, KUBEADM_CONF, KUBELET_CONF, KUBELET_FLAGS, LEAVING, NETWORK_SCRIPT, RECORD,
-    ROUTES, STOPPING, SUBNETS, SUPER_ADMIN_CONF, VERSION,
+    ADMIN_CONF, API_MANIFEST, BOOT_FACTS, CNI_CONFIG, CONNECTIONS, DATA_LOST, ETC_HOSTS,
+    ETCD_MANIFEST, HOSTS, KEEP_SCRIPT, KUBEADM_CONF, KUBELET_CONF, KUBELET_FLAGS, LEAVING,
+    NETWORK_SCRIPT, RECORD, ROUTES, STOPPING, SUBNETS, SUPER_ADMIN_CONF, VERSION,
 };
 use crate::model::{Files, NodeFile, NodeStatus};
 use crate::plan::boot::keeper_files;
@@ -21,11 +21,12 @@ use crate::{Error, ErrorKind, Result};
 const STATUS: &str = include_str!("scripts/status");
 const REVIVE: &str = include_str!("scripts/revive");
 /// The files that every status has, where they exist.
-const STATUS_FILES: [&str; 19] = [
+const STATUS_FILES: [&str; 20] = [
     ADMIN_CONF,
     API_MANIFEST,
     BOOT_FACTS,
     CNI_CONFIG,
+    CONNECTIONS,
     DATA_LOST,
     ETCD_MANIFEST,
     ETC_HOSTS,
@@ -101,6 +102,15 @@ impl<'a> NodeShell<'a> {
 
     async fn succeeds(&self, words: &[&str]) -> Result<bool> {
         Ok(self.engine.command(self.name, words.iter().copied()).finish().await?.code == 0)
+    }
+
+    pub(crate) async fn restart_kubelet(&self) -> Result<()> {
+        self.run(&["systemctl", "restart", "kubelet"]).await
+    }
+
+    /// Runs lines of commands of `ip`.
+    pub(crate) async fn ip(&self, batch: &str) -> Result<()> {
+        self.engine.command(self.name, ["ip", "-batch", "-"]).input(batch).run().await.map(drop)
     }
 
     pub(crate) async fn update_network(&self, update: &NetworkUpdate) -> Result<()> {

@@ -101,7 +101,8 @@ impl Claim {
         drop(self.journal);
         merged.context("the cluster is running, but `export kubeconfig` must be run for it")?;
         if config.has_cloud_provider() {
-            daemons::start_all(&Cluster::named(&self.engine, config.name()).await?).await?;
+            daemons::start_all(&Cluster::named(&self.engine, config.name()).await?, Some(config))
+                .await?;
         }
         self.autostart.map_or(Ok(()), |it| it.install(self.engine.name(), self.engine.reporter()))
     }

@@ -9,8 +9,8 @@ use crate::cluster::observe::{Depth, Observed, observe};
 use crate::cluster::{Cluster, access};
 use crate::config::{self, Overrides};
 use crate::kubernetes::{Readiness, readiness};
-use crate::model::{Config, NodeConfig, NodeRole, Role};
-use crate::plan::{self, Forecast};
+use crate::model::{NodeRole, Role};
+use crate::plan;
 use crate::util::error::unless_interrupted;
 use crate::{Error, ErrorKind, Result};
 
@@ -40,17 +40,14 @@ pub async fn create_node(
     let prepare = async {
         let mut repairs = Repairs::lock(cluster).await?;
         let observed = observe(cluster, Depth::Api).await?;
-        // A container that is no member may never have been started.
-        observed.check_running(|name| {
-            observed.recorded.is_err() || observed.recorded_node(name).is_some()
-        })?;
+        observed.check_running(|name| observed.is_recorded(name))?;
         observed.desired()?;
         let mut observed = repairs.repair(observed, Depth::Api, |_| true).await?;
         repairs.expected = true;
         let node = config::added_node(&observed.desired()?, role, overrides, |name| {
             observed.node(name).is_some()
         })?;
-        check_name(&observed.desired()?, &node)?;
+        plan::check_new_name(&observed.desired()?, &node)?;
         if role == Role::ControlPlane {
             observed = behind_load_balancer(&mut repairs, observed, options).await?;
         }
@@ -122,18 +119,5 @@ async fn withdraw(cluster: &Cluster, name: &str) {
     };
     if let Err(fault) = undo.await {
         cluster.reporter().warn(format!("cannot clean up: {fault}"), cluster.start_hint());
-    }
-}
-
-/// A patch of the whole cluster would give the new node the name of one that has joined.
-fn check_name(config: &Config, node: &NodeConfig) -> Result<()> {
-    let whole = Config {
-        nodes: [&config.nodes[..], std::slice::from_ref(node)].concat(),
-        ..config.clone()
-    };
-    let name = Forecast::of(&whole, node).name;
-    match config.nodes.iter().find(|other| Forecast::of(config, other).name == name) {
-        Some(other) => Err(plan::name_taken(&name, &node.name, &other.name)),
-        None => Ok(()),
     }
 }

@@ -4,17 +4,18 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 
-use crate::cluster::Cluster;
-use crate::host::{Daemon, Grant};
-use crate::model::NodeContainer;
+use crate::cluster::{Cluster, Failures, PendingUpdate};
+use crate::host::snapshots::parked;
+use crate::host::{Consent, Daemon, Grant, Note};
+use crate::model::Config;
 use crate::{Error, Result};
 
 /// How long one waits after a failure, and for a node that does not run.
 pub(super) const RETRY: Duration = Duration::from_secs(2);
 
 /// Starts those that are wanted and do not run.
-pub(super) async fn start_all(cluster: &Cluster) -> Result<()> {
-    Error::gather_from(join_all(cluster.daemons().iter().map(|it| start(cluster, it))).await)
+pub(super) async fn start_all(cluster: &Cluster, config: Option<&Config>) -> Result<()> {
+    Error::gather_from(join_all(cluster.daemons(config).iter().map(|it| start(cluster, it))).await)
 }
 
 /// It needs no API server, and must be there before the kubelets start pods that always pull.
@@ -45,19 +46,14 @@ pub(super) async fn dismiss(cluster: &str) -> Vec<Daemon> {
     all
 }
 
-/// As [`dismiss`], for a cluster that will not be back.
+/// As [`dismiss`], for a cluster that will not be back. What this machine has noted of it goes too.
 pub(super) async fn forget(cluster: &str) {
     dismiss(cluster).await.iter().for_each(Daemon::remove_log);
     Grant::revoke_all(cluster);
-}
-
-/// The cluster as it is now, or `None` if something other than rekind has deleted it.
-pub(super) async fn look_again(known: &Cluster) -> Result<Option<Cluster>> {
-    let found = Cluster::find(known.engine(), known.name()).await?;
-    if found.is_none() {
-        known.confirm_gone(known.nodes().iter().map(NodeContainer::name)).await?;
-    }
-    Ok(found)
+    Consent::forget(cluster);
+    Failures::forget(cluster);
+    PendingUpdate::forget(cluster);
+    parked::discard(cluster);
 }
 
 /// Reports a failure that repeats only once.

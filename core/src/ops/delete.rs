@@ -1,11 +1,13 @@
 //! `delete cluster`: the containers first, and only then what leads to them.
 
 use std::collections::{BTreeSet, HashSet};
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use tokio::sync::Mutex;
+use tokio::time::timeout;
 
-use super::{daemons, interrupted};
+use super::{connect, daemons, interrupted};
 use crate::cluster::{Cluster, remove_helpers, search};
 use crate::engine::Engine;
 use crate::engine::plugin::Providers;
@@ -16,6 +18,9 @@ use crate::host::{Journal, last_provider};
 use crate::model::labels;
 use crate::util::error::Context;
 use crate::{Error, Result, layers};
+
+/// A node that hangs does not hold up its deletion for longer.
+const RECORD_LIMIT: Duration = Duration::from_secs(3);
 
 /// Deletes a cluster with its volumes, its kubeconfig entries and its unit. It is no fault if there
 /// is none. Its containers are removed even if there is no place for a kubeconfig.
@@ -131,7 +136,8 @@ async fn remove_containers(cluster: &Cluster) -> Result<()> {
     let (mut journal, cluster) = cluster.lock().await?;
     let (name, engine) = (cluster.name(), cluster.engine());
     interrupted::clear(engine, name, &mut journal).await?;
-    release_host(name).await;
+    let (recorded, ()) =
+        tokio::join!(timeout(RECORD_LIMIT, cluster.recorded()), release_host(name));
     let creations =
         BTreeSet::from_iter(cluster.nodes().iter().filter_map(|it| it.label(labels::CREATION)));
     if !creations.is_empty() {
@@ -153,6 +159,11 @@ async fn remove_containers(cluster: &Cluster) -> Result<()> {
     journal.end();
     cluster.reporter().note(format!("Deleted nodes: {}", go_list(&nodes)));
     layers::trim(engine).await;
+    // A neighbour that is being deleted may be waiting for this lock.
+    drop(journal);
+    if let Ok(Ok(Some(config))) = recorded {
+        connect::part_from_deleted(&cluster, config.connections.iter()).await;
+    }
     Ok(())
 }
 

@@ -2,16 +2,14 @@
 
 use kube::ResourceExt;
 
-use super::repair::Repairs;
+use super::repair::{Repairs, members};
 use crate::cluster::Cluster;
 use crate::cluster::compare::{Difference, Stage};
-use crate::cluster::observe::{Depth, Membership, Observed, observe};
-use crate::kubernetes::local_data::{LocalData, Workloads, describe_volume};
+use crate::cluster::observe::{Depth, Observed, observe};
 use crate::kubernetes::objects::NodeExt;
-use crate::kubernetes::{drain, nodes};
-use crate::model::paths::{DATA_LOST, LEAVING};
-use crate::model::{NodeContainer, NodeFile};
-use crate::{Error, ErrorKind, Result, Step};
+use crate::model::NodeContainer;
+use crate::model::paths::DATA_LOST;
+use crate::{Error, ErrorKind, Result};
 
 /// Drains a node, takes it out of etcd and the load balancer, and removes it. Returns its name in
 /// full. It also finishes with one whose container is gone.
@@ -33,9 +31,7 @@ pub async fn delete_node(cluster: &Cluster, name: &str, force: bool) -> Result<S
             "first run `rekind create node --role control-plane`, or delete the cluster",
         ));
     }
-    observed.check_running(|other| {
-        other != name && (observed.recorded.is_err() || observed.recorded_node(other).is_some())
-    })?;
+    observed.check_running(|other| other != name && observed.is_recorded(other))?;
     observed.desired()?;
 
     // Of two control planes, each is needed for etcd to agree that it goes. Or else it is removed
@@ -56,7 +52,7 @@ pub async fn delete_node(cluster: &Cluster, name: &str, force: bool) -> Result<S
     };
     let observed = repairs.repair(observed, Depth::Api, comes_first).await?;
 
-    give_up(&observed, &name, force).await?;
+    members::give_up(&observed, &name, force).await?;
     repairs.expected = true;
     repairs.observe_and_repair(Depth::Api, is_due).await.map(|_| name)
 }
@@ -80,48 +76,4 @@ fn find(observed: &Observed, name: &str) -> Result<String> {
         .map(NodeContainer::name)
         .or_else(|error| gone.find(is_meant).ok_or(error))
         .map(Into::into)
-}
-
-/// Brings a node to where it is no member any more. Repairs do the rest.
-async fn give_up(observed: &Observed, name: &str, force: bool) -> Result<()> {
-    let (cluster, api) = (&observed.cluster, &observed.api()?.client);
-    let (node, registration) = (observed.node(name), observed.registration(name));
-    let mut data = observed.local_data_among(&Workloads::list(api).await?, name);
-    match node.map(|node| observed.membership(node)) {
-        _ if force => {}
-        Some(Membership::Member) => data.check_none(name)?,
-        Some(_) => {}
-        // What was on its own disk is lost already.
-        None => LocalData { mounted_volumes: data.mounted_volumes.clone(), ..LocalData::default() }
-            .check_none(name)?,
-    }
-
-    if let Some(node) = node.filter(|it| it.status().is_some() && it.container.is_ours()) {
-        if let Some(registration) =
-            registration.filter(|_| !force && observed.membership(node) == Membership::Member)
-        {
-            let drained = cluster
-                .reporter()
-                .step(Step::Other(format!("Draining {name}")), drain::drain(api, registration))
-                .await;
-            drained.map_err(|error| error.with_hint("see to those pods, or give --force"))?;
-        }
-        return cluster.shell(name).write(&[NodeFile::plain(LEAVING, "")]).await;
-    }
-    let remove = async {
-        cluster.engine().remove(name).await?;
-        data.delete_volumes(api).await?;
-        match registration {
-            Some(node) => nodes::delete(api, &node.name_any()).await,
-            None => Ok(()),
-        }
-    };
-    cluster.reporter().step(Step::Other(format!("Removing {name}")), remove).await?;
-    for volume in data.volumes.drain(..).filter(|_| !force) {
-        cluster.reporter().note(format!(
-            "With its container had gone {}, which is now deleted",
-            describe_volume(&volume)
-        ));
-    }
-    Ok(())
 }

@@ -165,7 +165,7 @@ pub async fn serve_host_service(cluster: &Cluster, named: &HostService) -> Resul
                 Err(error) => complaints.add(&cluster, &error),
             }
             sleep(RETRY).await;
-            known = daemons::look_again(&cluster).await.unwrap_or(known);
+            known = cluster.look_again().await.unwrap_or(known);
         }
         grant.revoke(cluster.name());
         Ok(())

@@ -10,6 +10,7 @@ use tokio::time::sleep;
 use crate::cluster::Cluster;
 use crate::engine::Engine;
 use crate::engine::plugin::Providers;
+use crate::host::snapshots::parked;
 use crate::host::{Journal, last_provider};
 use crate::model::stored::JournalEntry;
 use crate::model::{NodeContainer, labels};
@@ -29,7 +30,8 @@ pub(super) async fn is_abandoned(
         return Ok(false);
     };
     sleep(LAST_CALLS).await;
-    let is_whole = Cluster::named(engine, name).await?.nodes().iter().all(|it| names(entry, it));
+    let is_whole = Cluster::named(engine, name).await?.nodes().iter().all(|it| names(entry, it))
+        && parked::of(name).is_ok_and(|it| it.is_none());
     if !is_whole {
         journal.end();
     }

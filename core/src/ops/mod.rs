@@ -4,6 +4,7 @@
 //! finishes or undoes what it had begun.
 
 // What several verbs share.
+mod archives;
 mod claim;
 mod daemons;
 mod host_names;
@@ -14,6 +15,7 @@ mod repair;
 
 mod apply;
 mod caches;
+mod connect;
 mod create;
 mod create_node;
 mod delete;
@@ -21,6 +23,7 @@ mod delete_node;
 mod describe;
 mod disk;
 mod ephemeral;
+mod failures;
 mod host_service;
 pub(crate) mod load;
 mod logs;
@@ -29,10 +32,12 @@ mod restore;
 mod snapshot;
 mod start;
 mod stop;
+mod update;
 
 pub use self::apply::apply_manifests;
 pub use self::caches::{Cache, caches, delete_caches};
 pub use self::claim::CreateOptions;
+pub use self::connect::{connect_clusters, disconnect_clusters};
 pub use self::create::create_cluster;
 pub use self::create_node::create_node;
 pub use self::delete::{delete_cluster, delete_clusters, go_list};
@@ -40,6 +45,7 @@ pub use self::delete_node::delete_node;
 pub use self::describe::{describe, redact};
 pub use self::disk::{DiskUse, disk_use};
 pub use self::ephemeral::{delete_ephemeral, delete_orphans};
+pub use self::failures::{connect_nodes, disconnect_nodes, start_nodes, stop_nodes};
 pub use self::host_service::{
     HostService, create_host_service, delete_host_service, serve_host_service,
 };
@@ -53,6 +59,7 @@ pub use self::restore::restore_cluster;
 pub use self::snapshot::create_snapshot;
 pub use self::start::start_cluster;
 pub use self::stop::stop_cluster;
+pub use self::update::{UpdateOptions, plan_update, update_cluster};
 
 #[cfg(test)]
 mod tests;

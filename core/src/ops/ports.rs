@@ -4,7 +4,7 @@ use super::repair::Repairs;
 use crate::cluster::Cluster;
 use crate::cluster::compare::compare;
 use crate::cluster::observe::{Depth, Observed, observe};
-use crate::envoy::{Proxies, forward_port};
+use crate::envoy::publish_port;
 use crate::host::ports::HostPorts;
 use crate::model::PortForward;
 use crate::{Error, ErrorKind, Result};
@@ -25,17 +25,7 @@ pub async fn create_port(
 
     let Some((proxy, other, target)) = overlapping(&observed, forward).next() else {
         HostPorts::new(engine.info().await?.location).check_all(forward)?;
-        let outcome =
-            repairs.provision(async |_| forward_port(&cluster, forward, node, &[]).await).await;
-        if outcome.is_err() {
-            engine
-                .remove(
-                    &Proxies::new(&cluster, None, forward.address)
-                        .container_name(&forward.purpose(node)),
-                )
-                .await?;
-        }
-        return outcome;
+        return repairs.provision(async |_| publish_port(&cluster, forward, node).await).await;
     };
     if (&other, target) != (forward, node) {
         return Err(Error::of(ErrorKind::AlreadyExists, format!("{other} is published already"))

@@ -77,19 +77,9 @@ fn common(config: &Config, host: &Host, reporter: &Reporter) -> ContainerSpec {
     spec.labels.insert(labels::CLUSTER.into(), config.name.clone());
     spec.labels.insert(labels::FORMAT.into(), labels::CURRENT_FORMAT.into());
     spec.labels.insert(labels::CREATION.into(), host.creation.into());
-    let settings = &config.settings;
-    let notes = [
-        (labels::CLOUD_PROVIDER, settings.cloud_provider.then(|| "true".into())),
-        (labels::ENGINE_IMAGES, settings.engine_images.then(|| "true".into())),
-        (labels::INGRESS_PORTS, ingress_pins(&settings.ingress_ports)),
-        (labels::USES_CACHES, (!settings.registry_caches.is_empty()).then(|| "true".into())),
-        (
-            labels::REGISTRY_LOGINS,
-            Some(settings.registry_logins.join(",")).filter(|it| !it.is_empty()),
-        ),
-        (labels::LOAD_BALANCER_IMAGE, settings.load_balancer_image.clone()),
-    ];
-    spec.labels.extend(notes.into_iter().filter_map(|(key, value)| Some((key.into(), value?))));
+    spec.labels.insert(labels::SUBNETS.into(), addresses::joined(config.networking.subnets()));
+    let envoy = config.settings.load_balancer_image.clone();
+    spec.labels.extend(envoy.map(|image| (labels::LOAD_BALANCER_IMAGE.into(), image)));
     spec.env = http_proxy::variables(config, host, reporter);
     if let Some(domains) = &config.networking.dns_search {
         spec.env.insert("KIND_DNS_SEARCH".into(), domains.join(" "));
@@ -102,11 +92,6 @@ fn common(config: &Config, host: &Host, reporter: &Reporter) -> ContainerSpec {
         spec.sysctls.insert("net.ipv6.conf.all.forwarding".into(), "1".into());
     }
     spec
-}
-
-fn ingress_pins(host_ports: &[u16]) -> Option<String> {
-    let pins = [80, 443].iter().zip(host_ports).map(|(port, host)| format!("{port}={host}"));
-    Some(Vec::from_iter(pins).join(",")).filter(|it| !it.is_empty())
 }
 
 fn node_spec(node: &NodeConfig, host: &Host, common: ContainerSpec) -> Result<ContainerSpec> {

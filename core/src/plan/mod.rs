@@ -4,6 +4,8 @@
 //! goes inside the containers, needs what the nodes report once they have booted.
 
 pub(crate) mod boot;
+pub(crate) mod changes;
+pub(crate) mod connections;
 pub(crate) mod containerd;
 pub(crate) mod containers;
 pub(crate) mod envoy;
@@ -11,15 +13,18 @@ mod forecast;
 mod host;
 pub(crate) mod http_proxy;
 pub(crate) mod kubeadm;
+pub(crate) mod kubelet_flags;
 pub(crate) mod layers;
 pub(crate) mod load_balancer;
 mod manifests;
 pub(crate) mod mounts;
 mod node;
+pub(crate) mod partition;
 pub(crate) mod peers;
 mod pod_network;
 mod registration;
 pub(crate) mod registry;
+pub(crate) mod release;
 pub(crate) mod relocation;
 mod single_control_plane;
 mod tuning;
@@ -53,6 +58,7 @@ pub(crate) const SERVING_CERTIFICATE: [&str; 2] =
     ["/var/lib/kubelet/pki/kubelet.crt", "/var/lib/kubelet/pki/kubelet.key"];
 /// How the files start that hold the user's CA certificates.
 pub(crate) const CA_CERTIFICATES: &str = "/usr/local/share/ca-certificates/rekind";
+pub(crate) const CA_BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
 
 /// What is known once the containers run.
 pub(crate) struct Facts<'a> {
@@ -169,7 +175,17 @@ impl<'a> BootedNode<'a> {
     }
 }
 
-pub(crate) fn name_taken(name: &str, container: &str, other: &str) -> Error {
+/// A patch of the whole cluster would give a new node the name of one that has joined.
+pub(crate) fn check_new_name(config: &Config, node: &NodeConfig) -> Result<()> {
+    let nodes = [&config.nodes[..], std::slice::from_ref(node)].concat();
+    let name = Forecast::of(&Config { nodes, ..config.clone() }, node).name;
+    match config.nodes.iter().find(|other| Forecast::of(config, other).name == name) {
+        Some(other) => Err(name_taken(&name, &node.name, &other.name)),
+        None => Ok(()),
+    }
+}
+
+fn name_taken(name: &str, container: &str, other: &str) -> Error {
     Error::new(format!("a patch names {container} {name:?}, which is the name of {other}"))
         .with_hint("put a patch that names a node under that node's own kubeadmConfigPatches")
 }

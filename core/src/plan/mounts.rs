@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use rekind_plugin_api::message::{ContainerSpec, Mount};
 
 use super::forecast::Forecast;
-use super::{CA_CERTIFICATES, SERVING_CERTIFICATE, SHARED_KEYS};
+use super::{CA_BUNDLE, CA_CERTIFICATES, SERVING_CERTIFICATE, SHARED_KEYS};
 use crate::model::paths::{CNI_CONFIG, HOST_FILES, KUBEADM_CONF, clean, components, covers};
 use crate::model::{Config, NodeConfig};
 use crate::plan::boot::{boot_files, keeper_files};
@@ -117,13 +117,23 @@ pub(super) fn put_aside(spec: &mut ContainerSpec, config: &Config, forecast: &Fo
     for mount in &mut spec.mounts {
         if covers(&mount.target, SCRATCH) {
             spec.tmpfs.push(SCRATCH.into());
-        } else if written.iter().any(|path| covers(&mount.target, path))
-            && !holds_own_state(mount, forecast)
-        {
+        } else if covers_any(mount, &written) && !holds_own_state(mount, forecast) {
             mount.target = format!("{HOST_FILES}{}", clean(&mount.target));
             spec.env.insert("REKIND_WRITES".into(), written.join(":"));
         }
     }
+}
+
+fn covers_any(mount: &Mount, paths: &[String]) -> bool {
+    paths.iter().any(|path| covers(&mount.target, path))
+}
+
+/// The mounts that a node has been built on, and that therefore cannot come or go later.
+pub(crate) fn foundations<'a>(config: &Config, node: &'a NodeConfig) -> Vec<&'a Mount> {
+    let forecast = Forecast::of(config, node);
+    let paths = [written(config, &forecast), own_state(&forecast), vec![VOLUMES.into()]].concat();
+    let is_in_containerd = |mount: &Mount| covers("/var/lib/containerd", &mount.target);
+    node.mounts.iter().filter(|it| covers_any(it, &paths) || is_in_containerd(it)).collect()
 }
 
 fn written(config: &Config, forecast: &Forecast) -> Vec<String> {
@@ -135,7 +145,7 @@ fn written(config: &Config, forecast: &Forecast) -> Vec<String> {
         paths.push(CNI_CONFIG.into());
     }
     if !config.settings.ca_certificates.is_empty() {
-        paths.push("/etc/ssl/certs/ca-certificates.crt".into());
+        paths.push(CA_BUNDLE.into());
         let count = config.settings.ca_certificates.len();
         paths.extend((0..count).map(|index| format!("{CA_CERTIFICATES}-{index}.crt")));
     }

@@ -84,8 +84,10 @@ impl Peers<'_> {
         // The record is last, since it makes a new node a member.
         let (wanted, stored) = (Record::of(self.config), Record::parse(node.text(RECORD)));
         let names = |record: &Record| BTreeSet::from_iter(record.node_names().map(String::from));
-        if !stored.is_ok_and(|stored| names(&stored) == names(&wanted)) {
+        if !stored.as_ref().is_ok_and(|stored| names(stored) == names(&wanted)) {
             faults.stale.push("its list of the cluster's nodes is out of date".into());
+        } else if !stored.is_ok_and(|stored| stored.revision == wanted.revision) {
+            faults.stale.push("its record of the cluster's settings is out of date".into());
         }
         update.files.push(wanted.to_file());
         (!faults.outages.is_empty() || !faults.stale.is_empty()).then_some((faults, update))

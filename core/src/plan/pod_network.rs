@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{BootedNode, Facts, of_family};
 use crate::model::paths::{CNI_CONFIG, HOSTS, ROUTES, SUBNETS};
-use crate::model::{API_PORT, Config, NodeFile, ProxyMode};
+use crate::model::{API_PORT, Config, NodeFile, ProxyMode, addresses};
 use crate::plan::boot::CNI_TEMPLATE;
 use crate::plan::kubeadm::args;
 use crate::util::error::Context;
@@ -111,7 +111,7 @@ fn controller_flag<'a>(cluster: &'a Value, name: &str) -> Option<&'a str> {
 }
 
 /// Read from kubeadm's document and not from the config, since a patch may have changed it.
-fn subnets_at(cluster: &Value, field: &str) -> Result<Vec<IpNet>> {
+pub(super) fn subnets_at(cluster: &Value, field: &str) -> Result<Vec<IpNet>> {
     let text = cluster["networking"][field].as_str().unwrap_or_default();
     let parse = |part: &str| part.trim().parse().map(|subnet: IpNet| subnet.trunc());
     let parts = text.split(',').filter(|part| !part.is_empty());
@@ -131,8 +131,7 @@ fn split(cluster: &Value, subnet: &IpNet, services: &[IpNet], count: usize) -> R
         controller_flag(cluster, flag).or_else(|| controller_flag(cluster, "node-cidr-mask-size"));
     let size =
         size.map_or(Ok(default), str::parse).context(format!("{flag} is no prefix length"))?;
-    let is_apart =
-        |part: &IpNet| !services.iter().any(|other| other.contains(part) || part.contains(other));
+    let is_apart = |part: &IpNet| !services.iter().any(|other| addresses::overlap(part, other));
     let parts = subnet.subnets(size).into_iter().flatten().take(MAX_NODE_SUBNETS);
     Ok(parts.filter(is_apart).take(count).collect())
 }

@@ -47,7 +47,7 @@ impl Game {
     /// Makes one move, and returns its name.
     pub(super) fn play(&mut self) -> &'static str {
         let nodes = self.lines("rekind get nodes | grep -v load-balancer");
-        let name = match self.below(40) {
+        let name = match self.below(54) {
             0..3 => self.stop(),
             3..5 => self.start(&nodes),
             5..15 => self.change_nodes(&nodes),
@@ -63,6 +63,10 @@ impl Game {
             26..30 => self.use_engine("kill", &nodes),
             30..33 => self.use_engine("rm -fv", &nodes),
             33..37 => self.use_engine("pause", &nodes),
+            40..46 => self.update(),
+            46..49 => self.stop_node(&nodes),
+            49..52 => self.disconnect_node(&nodes),
+            52..54 => self.connect_clusters(),
             _ => self.use_engine("network disconnect kind", &nodes),
         };
         self.check();
@@ -141,6 +145,60 @@ impl Game {
         self.finish_by_repeating("create port", &command, 1.5, "")
     }
 
+    fn update(&mut self) -> &'static str {
+        let mount = format!("--mount {}:/mounted", self.cluster.scratch().path());
+        let (flags, seconds) = match self.below(5) {
+            0 => (mount, 15.0),
+            1 => ("--without mount".into(), 15.0),
+            2 => (format!("--registry={} --engine-images", self.port + 10), 4.0),
+            3 => ("--without registry --without engine-images".into(), 3.0),
+            _ => (format!("--control-planes 1 --workers {}", self.below(2)), 10.0),
+        };
+        let command = format!("rekind update cluster {flags}");
+        if self.below(2) == 0 {
+            self.finish_by_repeating("", &command, seconds, "");
+        } else if !self.interrupt(&command, seconds) {
+            self.run(START).success();
+        }
+        let now = self.lines("rekind get nodes");
+        self.published.take_if(|node| !now.contains(node));
+        "update cluster"
+    }
+
+    fn stop_node(&mut self, nodes: &[String]) -> &'static str {
+        let (node, kill) = (self.pick(nodes), self.below(2) == 0);
+        self.finish_by_repeating("", &format!("rekind stop node {node} --kill={kill}"), 2.0, "");
+        self.finish_by_repeating(
+            "stop and start node",
+            &format!("rekind start node {node} --wait 3m"),
+            5.0,
+            "",
+        )
+    }
+
+    fn disconnect_node(&mut self, nodes: &[String]) -> &'static str {
+        let node = self.pick(nodes);
+        if nodes.len() > 1 {
+            self.interrupt(&format!("rekind disconnect node {node}"), 0.6);
+        }
+        let heal =
+            if self.below(3) == 0 { START.into() } else { format!("rekind connect node {node}") };
+        self.finish_by_repeating("disconnect and connect node", &heal, 0.6, "")
+    }
+
+    /// The other cluster goes at once, which must leave no trace in this one.
+    fn connect_clusters(&mut self) -> &'static str {
+        let shell = self.cluster.shell();
+        let other =
+            shell.cluster(&format!("{}-other", self.cluster.name())).create("--free-subnets");
+        let both = format!("clusters $KIND_CLUSTER_NAME {}", other.name());
+        self.finish_by_repeating("", &format!("rekind connect {both}"), 2.0, "");
+        if self.below(2) == 0 {
+            self.finish_by_repeating("", &format!("rekind disconnect {both}"), 2.0, "");
+        }
+        "connect clusters"
+    }
+
     fn snapshot(&mut self) -> &'static str {
         self.finish_by_repeating("create snapshot", "rekind create snapshot", 4.0, "already");
         self.finish_by_repeating(
@@ -181,7 +239,7 @@ impl Game {
         if is_removed && nodes.iter().filter(|it| it.contains("control-plane")).eq([&container]) {
             // Nothing can bring back the only control plane.
             started.failure().says(
-                if containers.iter().any(|it| it.starts_with("chaos") && *it != container) {
+                if self.lines("rekind get nodes").iter().any(|it| *it != container) {
                     "rekind delete cluster"
                 } else {
                     "there is no cluster"

@@ -1,23 +1,30 @@
 //! What differs between the cluster that was asked for and the one that is there, and what to do
 //! about it. It is a pure function of what was [observed](super::observe).
 
+mod connections;
 mod containers;
 mod etcd;
 mod members;
 mod network;
+mod update;
 
 use rekind_plugin_api::message::Attachment;
 
 use super::observe::Observed;
 use crate::model::{NodeFile, PortForward};
+use crate::plan::changes::Change;
 use crate::plan::peers::NetworkUpdate;
 use crate::{Error, ErrorKind};
 
 /// A repair can rely on those of the stages before its own.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Stage {
+    /// No node is between two containers.
+    Replacement,
     /// The containers run, on their network.
     Containers,
+    /// The nodes reach each other, unless they are to be cut off.
+    Links,
     /// The nodes have a way to the control planes.
     Endpoint,
     /// etcd has a quorum.
@@ -28,6 +35,8 @@ pub(crate) enum Stage {
     Members,
     /// Every node has routes to every other, and every port forwards.
     Network,
+    /// It is what an update has asked for.
+    Update,
 }
 
 #[derive(Debug, Clone)]
@@ -53,11 +62,14 @@ pub(crate) enum Impact {
 /// What is done to the container of a [`Difference`].
 #[derive(Debug, Clone)]
 pub(crate) enum Repair {
+    Unpark,
     Start,
     Restart,
     Reconnect(Attachment),
     RestoreAddress,
     LookAgain,
+    /// With the lines for `ip -batch`.
+    Partition(String),
     CreateLoadBalancer,
     ConfigureLoadBalancer(Vec<NodeFile>),
     AwaitEtcd,
@@ -76,6 +88,9 @@ pub(crate) enum Repair {
     UpdateNetwork(NetworkUpdate),
     ForwardPort(PortForward, String),
     CreateRegistry,
+    Change(Box<Change>),
+    /// Its container, if it has one, has served its purpose.
+    EndUpdate,
     /// Nothing that rekind may do by itself. The hint says what the user can.
     Manual(ErrorKind, String),
 }
@@ -83,13 +98,21 @@ pub(crate) enum Repair {
 /// Every difference, in the order in which they are repaired. One may hide those after it.
 pub(crate) fn compare(observed: &Observed) -> Vec<Difference> {
     let mut found = Differences::default();
+    // All else would take that node for lost.
+    if observed.parked.is_some() {
+        update::compare_parked(observed, &mut found);
+        return found.0;
+    }
     containers::compare(observed, &mut found);
+    network::compare_links(observed, &mut found);
     // Of a cluster with no record, nothing more was asked than that it runs.
     if let Ok(desired) = observed.desired() {
         network::compare_endpoint(observed, &desired, &mut found);
         etcd::compare(observed, &mut found);
         members::compare(observed, &desired, &mut found);
         network::compare(observed, &desired, &mut found);
+        connections::compare(observed, &mut found);
+        update::compare(observed, &mut found);
     }
     found.0.sort_by_key(|difference| difference.stage);
     found.0

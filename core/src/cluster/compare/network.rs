@@ -6,9 +6,29 @@ use std::net::IpAddr;
 use super::{Differences, Impact, Repair, Stage};
 use crate::cluster::observe::{Observed, ObservedNode};
 use crate::model::paths::HOSTS;
-use crate::model::{Config, NodeStatus};
+use crate::model::{Config, NodeStatus, addresses};
 use crate::plan::peers::{self, Faults};
-use crate::plan::{load_balancer, of_family, registry};
+use crate::plan::{load_balancer, of_family, partition, registry};
+
+pub(super) fn compare_links(observed: &Observed, found: &mut Differences) {
+    let addresses = |name: &str| match observed.node(name) {
+        Some(node) => node.addresses(),
+        None => observed.load_balancer.iter().flat_map(|it| addresses::held(&it.details)).collect(),
+    };
+    for (node, status) in observed.nodes.iter().filter_map(|it| Some((it, it.status()?))) {
+        let others = observed.failures.cut_from(&observed.cluster, &node.container);
+        let wanted = BTreeSet::from_iter(others.flat_map(|it| addresses(it.name())));
+        let cut = partition::unreachable(status);
+        let (fault, impact) = match cut.is_subset(&wanted) {
+            true => ("reaches nodes that it is to be cut off from", Impact::Latent),
+            false => ("is cut off from other nodes", Impact::Outage),
+        };
+        if cut != wanted {
+            let (name, repair) = (node.name(), Repair::Partition(partition::batch(&cut, &wanted)));
+            found.add(Stage::Links, name, format!("{name} {fault}"), repair).impact = impact;
+        }
+    }
+}
 
 pub(super) fn compare_endpoint(observed: &Observed, desired: &Config, found: &mut Differences) {
     let Some(name) = desired.load_balancer_name() else { return };
@@ -102,7 +122,7 @@ pub(super) fn compare(observed: &Observed, desired: &Config, found: &mut Differe
 }
 
 /// Those that have rekind's scripts.
-fn own_members(observed: &Observed) -> impl Iterator<Item = (&str, &NodeStatus)> {
+pub(super) fn own_members(observed: &Observed) -> impl Iterator<Item = (&str, &NodeStatus)> {
     observed
         .members()
         .filter(|it| it.container.is_ours())

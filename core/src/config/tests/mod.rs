@@ -3,6 +3,7 @@ mod files;
 mod properties;
 mod refused;
 mod settings;
+mod updates;
 
 use serde_json::{Value, json};
 

@@ -3,6 +3,7 @@
 mod draft;
 mod export;
 pub(crate) mod mount;
+pub(crate) mod parked;
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read, Write};
@@ -58,7 +59,11 @@ pub struct SnapshotSummary {
 }
 
 pub(crate) fn root() -> Result<PathBuf> {
-    let directory = dirs::data_directory().map(|data| data.join("snapshots"));
+    directory_in_data("snapshots")
+}
+
+fn directory_in_data(name: &str) -> Result<PathBuf> {
+    let directory = dirs::data_directory().map(|data| data.join(name));
     directory.ok_or_else(|| Error::new("there is no home directory").with_hint("set HOME"))
 }
 
@@ -84,7 +89,10 @@ fn checked(name: &str) -> Result<&str> {
 }
 
 fn names() -> Result<Vec<String>> {
-    let root = root()?;
+    names_in(root()?)
+}
+
+fn names_in(root: PathBuf) -> Result<Vec<String>> {
     let entries = match fs::read_dir(&root) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
         entries => entries.context(format!("cannot read {}", root.display()))?,
@@ -99,7 +107,7 @@ fn names() -> Result<Vec<String>> {
 /// No new container is given these, so that the snapshots can be restored.
 pub(crate) fn reserved_addresses(provider: &str) -> Vec<IpAddr> {
     let snapshots = names().into_iter().flatten().filter_map(|name| Snapshot::open(&name).ok());
-    let own = snapshots.filter(|snapshot| snapshot.provider() == provider);
+    let own = snapshots.chain(parked::all()).filter(|snapshot| snapshot.provider() == provider);
     own.flat_map(|it| it.manifest.containers.into_values())
         .flat_map(|saved| saved.addresses)
         .collect()

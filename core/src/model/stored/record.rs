@@ -1,5 +1,7 @@
 //! `cluster.json`: a cluster's config, as its nodes and its snapshots keep it.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use ipnet::Ipv4Net;
 use rekind_plugin_api::message::Mount;
 use serde::{Deserialize, Serialize};
@@ -19,6 +21,13 @@ pub(crate) struct Record {
     /// What that has no place for, about each of its nodes in order.
     nodes: Vec<(String, StoredResources)>,
     settings: StoredSettings,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub revision: u64,
+    /// By node, the image that it was upgraded to.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    upgrades: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    connections: BTreeSet<String>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -55,6 +64,10 @@ struct StoredSettings {
     mounts: Vec<Mount>,
 }
 
+fn is_zero(number: &u64) -> bool {
+    *number == 0
+}
+
 impl Record {
     pub(crate) fn of(config: &Config) -> Self {
         let nodes = config.nodes.iter().map(|it| (it.name.clone(), it.resources.clone().into()));
@@ -63,6 +76,11 @@ impl Record {
             cluster: config.to_v1alpha4(),
             nodes: nodes.collect(),
             settings: config.settings.clone().into(),
+            revision: config.revision,
+            upgrades: (config.nodes.iter())
+                .filter_map(|it| Some((it.name.clone(), it.upgraded_to.clone()?)))
+                .collect(),
+            connections: config.connections.clone(),
         }
     }
 
@@ -89,9 +107,11 @@ impl Record {
     /// Adds what kind's document has no place for to the config that was read from it.
     pub(crate) fn complete(self, mut config: Config) -> Config {
         for (node, (name, resources)) in config.nodes.iter_mut().zip(self.nodes) {
+            node.upgraded_to = self.upgrades.get(&name).cloned();
             (node.name, node.resources) = (name, resources.into());
         }
-        Config { settings: self.settings.into(), ..config }
+        let Self { settings, revision, connections, .. } = self;
+        Config { settings: settings.into(), revision, connections, ..config }
     }
 }
 

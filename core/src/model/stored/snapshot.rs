@@ -61,6 +61,9 @@ pub(crate) struct SavedContainer {
     /// Whether it mounted the layer store.
     #[serde(default)]
     pub shares_layers: bool,
+    /// Whether it had a volume for state that its config mounts from the host. A restore gives it one anyway.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_detached: bool,
     /// Of its archive, as that is stored.
     pub bytes: u64,
     pub crc32: u32,

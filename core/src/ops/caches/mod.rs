@@ -4,7 +4,7 @@ use futures_util::future::try_join_all;
 use rekind_plugin_api::message::State;
 use serde::Serialize;
 
-use crate::cluster::Cluster;
+use crate::cluster::observe::Observed;
 use crate::engine::Engine;
 use crate::engine::plugin::Providers;
 use crate::model::labels;
@@ -99,10 +99,11 @@ async fn prune(engine: &Engine) -> Result<Option<Cache>> {
 }
 
 /// Starts the caches if a cluster uses any. One that cannot start does not keep the cluster from it.
-pub(super) async fn start_all(cluster: &Cluster) -> Result<()> {
-    let (engine, Some(_)) = (cluster.engine(), cluster.label(labels::USES_CACHES)) else {
+pub(super) async fn start_all(observed: &Observed) -> Result<()> {
+    if observed.recorded.iter().all(|it| it.settings.registry_caches.is_empty()) {
         return Ok(());
-    };
+    }
+    let engine = observed.cluster.engine();
     for cache in caches_of(engine).await? {
         start(engine, &cache.name).await.unwrap_or_else(|error| engine.reporter().fault(&error));
     }

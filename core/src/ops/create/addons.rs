@@ -7,14 +7,15 @@ use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{ConfigMap, Container, Namespace, Node, Probe, ServiceAccount};
 use k8s_openapi::api::rbac::v1::ClusterRoleBinding;
 use kube::ResourceExt;
-use kube::api::{DynamicObject, ListParams, Patch, PatchParams};
+use kube::api::{ListParams, Patch, PatchParams};
 use serde_json::{Value, json};
 use tracing::instrument;
 
 use crate::Result;
 use crate::kubernetes::objects::object;
 use crate::kubernetes::{
-    ApiClient, SYSTEM_NAMESPACE, create_if_absent, readiness, unless_overtaken, wait_for,
+    ApiClient, SYSTEM_NAMESPACE, create_all, create_if_absent, readiness, unless_overtaken,
+    wait_for,
 };
 use crate::model::Config;
 use crate::node::BringUp;
@@ -147,33 +148,5 @@ pub(super) async fn finish_init(
 /// Creates the objects of one of the image's manifests, in order.
 #[instrument(name = "manifest", skip_all)]
 pub(super) async fn install(api: &ApiClient, objects: &[Value]) -> Result<()> {
-    for json in objects {
-        let install = async {
-            let object: DynamicObject = object(json.clone())?;
-            create_if_absent(&api.collection_of(json).await?, &object).await
-        };
-        install.await.context(format!(
-            "cannot install the image's {} {}",
-            json["kind"], json["metadata"]["name"]
-        ))?;
-    }
-    Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_probes_of_coredns_are_hastened_unless_they_are_patched() {
-        let periods = |container| {
-            let tuned = with_prompt_probes(object(container).unwrap())?;
-            Some([tuned.startup_probe?.period_seconds?, tuned.readiness_probe?.period_seconds?])
-        };
-        let every = |seconds| json!({ "httpGet": { "port": 8181 }, "periodSeconds": seconds });
-        assert_eq!(periods(json!({ "readinessProbe": every(10) })), Some([1, 3]));
-        assert_eq!(periods(json!({ "readinessProbe": every(20) })), Some([1, 20]));
-        assert_eq!(periods(json!({ "readinessProbe": every(10), "startupProbe": every(5) })), None);
-        assert_eq!(periods(json!({})), None);
-    }
+    create_all(api, objects).await.context("the image's manifest")
 }

@@ -8,21 +8,21 @@ use std::net::Ipv4Addr;
 use std::pin::pin;
 
 use futures_util::FutureExt;
-use rekind_plugin_api::message::Protocol;
+use rekind_plugin_api::message::{Location, Protocol};
 use tracing::instrument;
 
 use super::claim::{Claim, CreateOptions};
 use super::provision::boot::{Former, boot};
 use super::provision::prerequisites::{Needs, Prerequisites};
-use super::provision::{Provision, containerd, host_paths, registries};
+use super::provision::{Provision, containerd, host_paths, registries, subnets};
 use super::{daemons, metrics};
 use crate::cluster::Cluster;
 use crate::engine::Engine;
 use crate::engine::plugin::Providers;
 use crate::envoy::forward_port;
-use crate::host::Journal;
 use crate::host::kubeconfig::Entry;
 use crate::host::ports::HostPorts;
+use crate::host::{Consent, Journal, Note};
 use crate::kubernetes::Readiness;
 use crate::model::{Config, addresses};
 use crate::plan::{mounts, registry};
@@ -44,9 +44,12 @@ pub async fn create_cluster(
     let hint = format!("choose another --name, or run `rekind delete cluster --name {name}`");
     let claim = Claim::take(providers, providers.engine(), name, options, &hint);
     let mut claim = unless_interrupted(&mut interrupted, claim).await?;
-    let (config, _port) =
-        &unless_interrupted(&mut interrupted, registries::with_free_port(&claim.engine, config))
-            .await?;
+    let choose = async {
+        let (config, subnets) = subnets::with_free_subnets(&claim.engine, config).await?;
+        let (config, port) = registries::with_free_port(&claim.engine, &config).await?;
+        Ok((config, [subnets, port]))
+    };
+    let (config, _reserved) = &unless_interrupted(&mut interrupted, choose).await?;
     let provision = Provision::new(&claim.engine, name)?;
     let made = make(&provision, config, options, &mut claim.journal);
     match unless_interrupted(interrupted, made).await {
@@ -66,11 +69,12 @@ async fn make(
     let (engine, checks) = (provision.engine, !options.skip_checks);
     mounts::check(config)?;
     let network = network_name(engine, config);
+    host_paths::check(&config.settings.mounts, engine.info().await?.location)?;
     provision.begin(journal, &network);
+    Consent::from(&config.settings).save(config.name())?;
     let needs = Needs { network, subnet: None, registry: true, checks };
     let prerequisites = Prerequisites::ensure(engine, config, needs).await?;
-    check_own_ports(config, &prerequisites)?;
-    host_paths::check(&config.settings.mounts, prerequisites.info.location)?;
+    check_own_ports(config, prerequisites.info.location)?;
 
     let count = config.nodes.len() + usize::from(config.load_balancer_name().is_some());
     let (booted, lender) =
@@ -113,8 +117,8 @@ fn network_name(engine: &Engine, config: &Config) -> String {
 }
 
 /// Finds a busy port before a node is made for nothing.
-pub(super) fn check_own_ports(config: &Config, prerequisites: &Prerequisites) -> Result<()> {
-    let ports = HostPorts::new(prerequisites.info.location);
+pub(super) fn check_own_ports(config: &Config, location: Location) -> Result<()> {
+    let ports = HostPorts::new(location);
     if let Some(address) = registry::address(config) {
         ports.check(address, Protocol::Tcp).context("the registry cannot have its port")?;
     }

@@ -1,8 +1,9 @@
-//! A node that is added gets the images that were loaded into the others.
+//! Images from another container: an added node's from its peers, and an upgrade's from the new release.
 
 use std::collections::BTreeSet;
 
 use futures_util::future::try_join_all;
+use rekind_plugin_api::Output;
 
 use super::archive::Listed;
 use super::inventory::{Inventory, Wanted};
@@ -11,7 +12,7 @@ use super::store::Store;
 use super::transfer::{self, Source};
 use crate::cluster::Cluster;
 use crate::model::{Reference, labels};
-use crate::{Error, Result};
+use crate::{Error, Reporter, Result};
 
 /// They come from `members`, since the engine may have others by those names, or none. Where the
 /// members differ, the earlier one counts.
@@ -74,42 +75,38 @@ async fn from_layer_store<'a>(
 }
 
 async fn copy(source: Store<'_>, names: &[&str], heir: Store<'_>) -> Result<()> {
-    let (reader, writer) = transfer::wide_pipe()?;
-    let archive =
-        Source { reader: Box::new(reader.0), size: None, writing: source.export(names, writer) };
-    let as_they_are = |images: Vec<Listed>| images;
-    let sent = transfer::send(archive, as_they_are, &[heir], heir.engine.reporter()).await?;
-    Error::gather_from(sent.outcomes)
+    send(|archive| source.export(names, archive), &[heir], heir.engine.reporter()).await
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// Each image is unpacked, and has these labels on its manifest.
-    fn inventory(images: &[(&str, &str, &str)]) -> Inventory {
-        let names = images.iter().map(|(name, digest, _)| format!("{name} type {digest}\n"));
-        let blobs = images.iter().map(|(_, digest, label)| {
-            format!("{digest}\tcontainerd.io/gc.ref.snapshot.native=x,{label}\n")
-        });
-        let (names, blobs) = (String::from_iter(names), String::from_iter(blobs));
-        Inventory::parse(&format!("REF\n{names}\nDIGEST\n{blobs}"))
-    }
-
-    #[test]
-    fn what_was_loaded_is_copied_and_what_was_pulled_or_preloaded_is_not() {
+/// Gives those of `nodes` that lack any of the images of these `names` an archive of them, which `export` writes.
+pub(crate) async fn supply_images<F: Future<Output = Result<()>>>(
+    cluster: &Cluster,
+    nodes: &[String],
+    names: &[String],
+    export: impl FnOnce(Vec<String>, Output) -> F,
+) -> Result<()> {
+    let stores = Store::of(cluster, nodes)?;
+    let inventories = try_join_all(stores.iter().map(|store| store.inventory(&[]))).await?;
+    let (mut needy, mut lacking) = (Vec::new(), BTreeSet::new());
+    for (store, inventory) in stores.into_iter().zip(inventories) {
         let own =
-            inventory(&[("registry.k8s.io/pause:3", "a", ""), ("registry.k8s.io/etcd:2", "b", "")]);
-        let other = inventory(&[
-            ("registry.k8s.io/pause:3", "a", ""),
-            ("registry.k8s.io/etcd:1", "c", ""),
-            ("localhost/web:1", "d", ""),
-            ("sha256:1111", "d", ""),
-            ("import-2026-01-01@sha256:2222", "d", ""),
-            ("localhost/rekind-loading:1-0", "d", ""),
-            ("depot.test/private:1", "e", "containerd.io/distribution.source.depot.test=private"),
-        ]);
-        assert_eq!(lacking(&own, &other, true), ["localhost/web:1", "registry.k8s.io/etcd:1"]);
-        assert_eq!(lacking(&own, &other, false), ["localhost/web:1"]);
+            Vec::from_iter(names.iter().filter(|it| !inventory.names.contains_key(*it)).cloned());
+        needy.extend((!own.is_empty()).then_some(store));
+        lacking.extend(own);
     }
+    if needy.is_empty() {
+        return Ok(());
+    }
+    send(|archive| export(lacking.into_iter().collect(), archive), &needy, cluster.reporter()).await
+}
+
+async fn send<F: Future<Output = Result<()>>>(
+    export: impl FnOnce(Output) -> F,
+    stores: &[Store<'_>],
+    reporter: &Reporter,
+) -> Result<()> {
+    let (reader, writer) = transfer::wide_pipe()?;
+    let archive = Source { reader: Box::new(reader.0), size: None, writing: export(writer) };
+    let as_they_are = |images: Vec<Listed>| images;
+    Error::gather_from(transfer::send(archive, as_they_are, stores, reporter).await?.outcomes)
 }

@@ -20,6 +20,6 @@ mod unpack;
 pub use catalog::{LoadedImage, delete_images, loaded_images};
 pub use consumers::Loaded;
 pub use engine_images::serve_engine_images;
-pub(super) use inherit::inherit_images;
+pub(super) use inherit::{inherit_images, supply_images};
 pub use loader::Loader;
 pub(super) use saved::{SharedImages, find_saved, unpack_saved};

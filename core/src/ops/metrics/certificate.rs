@@ -34,7 +34,7 @@ pub(in crate::ops) async fn renew(api: &ApiClient, node: NodeShell<'_>) -> Resul
     let [certificate_path, key_path] = SERVING_CERTIFICATE;
     node.write(&[NodeFile::plain(certificate_path, certificate), NodeFile::secret(key_path, key)])
         .await?;
-    node.run(&["systemctl", "restart", "kubelet"]).await
+    node.restart_kubelet().await
 }
 
 /// The key and the request, in PEM. The signer takes only this subject.

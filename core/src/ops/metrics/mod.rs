@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
-use kube::api::DynamicObject;
+use kube::api::DeleteParams;
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -16,7 +16,7 @@ use crate::cluster::Cluster;
 use crate::engine::Engine;
 use crate::kubernetes::objects::{NodeExt, object};
 use crate::kubernetes::rollout::{self, Named};
-use crate::kubernetes::{ApiClient, create_if_absent};
+use crate::kubernetes::{ApiClient, create_all, unless_overtaken};
 use crate::model::Config;
 use crate::node::NodeShell;
 use crate::util::error::Context;
@@ -27,7 +27,7 @@ use crate::{Error, ErrorKind, Result, Step};
 const MANIFEST: &str = include_str!("metrics-server.yaml");
 const NODE_METRICS: &str = "/apis/metrics.k8s.io/v1beta1/nodes";
 
-/// For a new cluster. It does nothing unless the config asks for metrics, and neither does [`certify`].
+/// It does nothing unless the config asks for metrics, and neither does [`certify`].
 pub(super) async fn install(engine: &Engine, config: &Config) -> Result<()> {
     if !config.settings.metrics {
         return Ok(());
@@ -35,13 +35,18 @@ pub(super) async fn install(engine: &Engine, config: &Config) -> Result<()> {
     let install = async {
         let api = Cluster::named(engine, config.name()).await?.api().await?;
         certify(&api, engine, config).await?;
-        for json in yaml::parse_all(MANIFEST)? {
-            create_if_absent::<DynamicObject>(&api.collection_of(&json).await?, &object(json)?)
-                .await?;
-        }
-        Ok(())
+        create_all(&api, &yaml::parse_all(MANIFEST)?).await
     };
     engine.reporter().step(Step::Other("Installing metrics-server 📈".into()), install).await
+}
+
+/// The kubelets keep their certificates.
+pub(super) async fn remove(api: &ApiClient) -> Result<()> {
+    for json in yaml::parse_all(MANIFEST)?.iter().rev() {
+        let (objects, name) = (api.collection_of(json).await?, json["metadata"]["name"].text());
+        unless_overtaken(objects.delete(name, &DeleteParams::background()).await)?;
+    }
+    Ok(())
 }
 
 /// Gives every kubelet a certificate for the addresses that it has now.

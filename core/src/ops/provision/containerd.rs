@@ -15,19 +15,14 @@ pub(crate) async fn files(
     network: &str,
 ) -> Result<(Vec<NodeFile>, BringUpEnv)> {
     let (mut files, mut settings) = (Vec::new(), BringUpEnv::new());
-    for (index, certificate) in config.settings.ca_certificates.iter().enumerate() {
-        files.push(NodeFile::plain(format!("{CA_CERTIFICATES}-{index}.crt"), certificate.clone()));
-        settings.insert("NEW_AUTHORITIES", "yes".into());
-    }
+    files.extend(authorities(config));
+    settings.extend((!files.is_empty()).then(|| ("NEW_AUTHORITIES", "yes".into())));
     let mounted = survey.mounted_containerd_config.as_deref();
     let adopted = mounted.map(|it| containerd::adopt(it, &survey.containerd_config)).transpose()?;
     files.extend(adopted.clone().map(|text| NodeFile::secret(CONTAINERD_CONFIG, text)));
-    let mut patches = config.containerd_patches.clone();
-    patches.merge.extend(registry::containerd_patch(config, network)?);
-    patches.first_mirror = config.settings.engine_images.then(engine_images_url);
+    let patches = registry::containerd_patches(config, network)?;
     if patches != Default::default() {
-        let banner = engine.command(&node.name, ["containerd", "--version"]).run().await?;
-        let major = containerd_major(&String::from_utf8_lossy(&banner));
+        let major = major_version(engine, &node.name).await?;
         let patched = containerd::patch(
             adopted.as_ref().unwrap_or(&survey.containerd_config),
             major,
@@ -41,13 +36,20 @@ pub(crate) async fn files(
     Ok((files, settings))
 }
 
-fn engine_images_url() -> String {
-    format!("http://{}", registry::ENGINE_IMAGES)
+/// A file for each of the user's CA certificates.
+pub(crate) fn authorities(config: &Config) -> impl Iterator<Item = NodeFile> {
+    let numbered = config.settings.ca_certificates.iter().enumerate();
+    numbered.map(|(index, pem)| NodeFile::plain(format!("{CA_CERTIFICATES}-{index}.crt"), &**pem))
+}
+
+pub(crate) async fn major_version(engine: &Engine, node: &str) -> Result<u64> {
+    let banner = engine.command(node, ["containerd", "--version"]).run().await?;
+    Ok(containerd_major(&String::from_utf8_lossy(&banner)))
 }
 
 /// containerd reads one `hosts.toml` for a registry, and the user's own comes before ours.
 pub(crate) async fn warn_of_hidden_engine_images(engine: &Engine, node: &str) -> Result<()> {
-    let url = engine_images_url();
+    let url = registry::engine_images_url();
     let line = r#"grep -sLF -- "$0" /etc/containerd/certs.d/*/hosts.toml /etc/docker/certs.d/*/hosts.toml"#;
     let listed = engine.command(node, ["/bin/sh", "-c", line, &url]).finish().await?;
     for file in String::from_utf8_lossy(&listed.output).lines() {

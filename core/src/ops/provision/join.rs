@@ -8,12 +8,14 @@ use serde_json::{Value, json};
 
 use super::boot::{Booted, Former, boot};
 use super::prerequisites::{Needs, Prerequisites};
-use super::{Provision, containerd, logins, registries, watch};
+use super::{Provision, containerd, registries, watch};
+use crate::cluster::Cluster;
 use crate::cluster::observe::Observed;
 use crate::host::kubeconfig::Kubeconfigs;
+use crate::host::{Consent, Note};
 use crate::kubernetes::objects::NodeExt;
 use crate::kubernetes::{nodes, readiness};
-use crate::model::paths::{HOSTS, KUBEADM_CONF, VERSION};
+use crate::model::paths::{HOSTS, KUBEADM_CONF};
 use crate::model::stored::Record;
 use crate::model::{API_PORT, Boot, Config, HostPort, NodeConfig, NodeFile, Role, Survey};
 use crate::node::BringUp;
@@ -44,8 +46,8 @@ pub(crate) async fn add_node(
     checks: bool,
 ) -> Result<Joined> {
     let (cluster, api) = (&observed.cluster, observed.api()?);
-    let mut alone = with_only(whole, vec![node.clone()]);
-    alone.settings.registry_logins = logins::registries(cluster);
+    let mut alone = whole.with_only(vec![node.clone()]);
+    alone.settings.registry_logins = Consent::of(cluster.name()).registry_logins;
     let needs = Needs { network: cluster.network().await?, subnet: None, registry: false, checks };
     let prerequisites = Prerequisites::ensure(provision.engine, &alone, needs).await?;
     let former = Former { addresses: observed.former_addresses(&node.name), ports: Vec::new() };
@@ -92,7 +94,7 @@ pub(crate) async fn add_load_balancer(
     observed: &Observed,
 ) -> Result<()> {
     let (cluster, desired) = (&observed.cluster, observed.desired()?);
-    let mut alone = with_only(&desired, Vec::new());
+    let mut alone = desired.with_only(Vec::new());
     alone.settings.keeps_load_balancer = true;
     let needs =
         Needs { network: cluster.network().await?, subnet: None, registry: false, checks: false };
@@ -109,22 +111,18 @@ pub(crate) async fn add_load_balancer(
     boot(provision, &alone, &prerequisites, 1, &former).await.map(drop)
 }
 
-/// Makes the cluster's registry anew, empty.
-pub(crate) async fn add_registry(provision: &Provision<'_>, observed: &Observed) -> Result<()> {
-    let mut config = observed.desired()?;
-    config.settings.registry_caches.clear();
-    let network = observed.cluster.network().await?;
-    let needs = Needs { network, subnet: None, registry: true, checks: false };
-    let prerequisites =
-        Prerequisites::ensure(provision.engine, &with_only(&config, Vec::new()), needs).await?;
-    registries::start(provision, &config, &prerequisites).await
-}
-
-/// For making some of a cluster's containers. The API's port is left to the one that has it.
-fn with_only(config: &Config, nodes: Vec<NodeConfig>) -> Config {
-    let mut config = Config { nodes, ..config.clone() };
-    config.networking.api_port = HostPort::Free;
-    config
+/// Makes the registry that a config has, empty, and starts its caches.
+pub(crate) async fn add_registries(
+    provision: &Provision<'_>,
+    cluster: &Cluster,
+    config: &Config,
+) -> Result<()> {
+    let needs =
+        Needs { network: cluster.network().await?, subnet: None, registry: true, checks: false };
+    let mut alone = config.with_only(Vec::new());
+    alone.settings.registry_logins.clear();
+    let prerequisites = Prerequisites::ensure(provision.engine, &alone, needs).await?;
+    registries::start(provision, config, &prerequisites).await
 }
 
 async fn join(
@@ -169,7 +167,7 @@ async fn credentials(
 ) -> Result<Vec<NodeFile>> {
     let (source, status) =
         observed.control_planes().next().ok_or_else(|| Error::new("no control plane answers"))?;
-    kubeadm::check_can_join(&status.text(VERSION).trim().parse()?, &survey.version, node.role)?;
+    kubeadm::check_can_join(&status.version()?, &survey.version, node.role)?;
     let pki = Forecast::of(whole, node).pki_directory;
     let shared = if node.role == Role::ControlPlane { &SHARED_KEYS[..] } else { &[] };
     let (keys, ca) =

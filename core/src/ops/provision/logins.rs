@@ -1,14 +1,15 @@
 //! The user's logins to private registries, which the kubelets get in a file.
 //!
-//! A label says which were asked for. A record would be in snapshots, and one that is imported could
-//! then ask for any.
+//! Which were asked for is the user's [`Consent`]. A record would be in snapshots, and one that is
+//! imported could then ask for any.
 
 use serde_json::{Map, json};
 
 use crate::cluster::Cluster;
 use crate::engine::Engine;
+use crate::host::{Consent, Note};
 use crate::model::paths::{REGISTRY_LOGINS, REGISTRY_LOGINS_MARK, clean, covers};
-use crate::model::{Config, NodeFile, labels};
+use crate::model::{Config, NodeFile};
 use crate::node::NodeShell;
 use crate::{Error, ErrorKind, Result};
 
@@ -59,32 +60,30 @@ impl Logins {
         Ok(Self(vec![NodeFile::plain(REGISTRY_LOGINS_MARK, ""), file]))
     }
 
+    /// Gives a node that runs these in place of those that it has.
+    pub(crate) async fn replace(&self, engine: &Engine, node: &str) -> Result<()> {
+        let shell = NodeShell::new(engine, node);
+        shell.run(&["rm", "-f", "--", REGISTRY_LOGINS, REGISTRY_LOGINS_MARK]).await?;
+        self.give(engine, node).await?;
+        shell.restart_kubelet().await
+    }
+
     /// A kubelet that has looked already looks again after five minutes.
     pub(crate) async fn give(&self, engine: &Engine, node: &str) -> Result<()> {
         if self.0.is_empty() { Ok(()) } else { NodeShell::new(engine, node).write(&self.0).await }
     }
 }
 
-/// The registries whose logins a cluster was made with.
-pub(crate) fn registries(cluster: &Cluster) -> Vec<String> {
-    cluster
-        .label(labels::REGISTRY_LOGINS)
-        .into_iter()
-        .flat_map(|it| it.split(','))
-        .map(Into::into)
-        .collect()
-}
-
-/// Gives a running cluster the logins as they are now, since many expire. It is of use without.
-pub(crate) async fn renew(cluster: &Cluster) {
-    let (engine, registries) = (cluster.engine(), registries(cluster));
+/// Gives nodes the logins as they are now, since many expire. They are of use without.
+pub(crate) async fn renew(cluster: &Cluster, nodes: impl Iterator<Item = &str>) {
+    let (engine, registries) = (cluster.engine(), Consent::of(cluster.name()).registry_logins);
     if registries.is_empty() {
         return;
     }
     let renew = async {
         let logins = Logins::fetch(engine, &registries).await?;
-        for node in cluster.kubernetes_nodes() {
-            logins.give(engine, node.name()).await?;
+        for node in nodes {
+            logins.give(engine, node).await?;
         }
         Ok::<_, Error>(())
     };

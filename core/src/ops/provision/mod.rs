@@ -9,6 +9,7 @@ pub(super) mod lender;
 pub(super) mod logins;
 pub(super) mod prerequisites;
 pub(super) mod registries;
+pub(super) mod subnets;
 pub(super) mod watch;
 
 use std::fs::File;

@@ -114,7 +114,7 @@ impl Prerequisites {
 }
 
 #[instrument(name = "checks", skip_all)]
-async fn check_engine(
+pub(crate) async fn check_engine(
     engine: &Engine,
     config: &Config,
     checks: bool,

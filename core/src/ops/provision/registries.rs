@@ -1,16 +1,13 @@
 //! Starting a cluster's registry, and the caches that it uses.
 
-use std::fs::File;
 use std::net::Ipv4Addr;
-use std::time::Duration;
 
 use rekind_plugin_api::message::Protocol;
 
 use super::Provision;
 use super::prerequisites::Prerequisites;
 use crate::engine::Engine;
-use crate::host::dirs;
-use crate::host::lock::{self, Access};
+use crate::host::lock::{self, Reservation};
 use crate::host::ports::HostPorts;
 use crate::model::{Config, labels};
 use crate::ops::caches;
@@ -24,7 +21,7 @@ const PORTS_TO_TRY: usize = 100;
 pub(crate) async fn with_free_port(
     engine: &Engine,
     config: &Config,
-) -> Result<(Config, Option<File>)> {
+) -> Result<(Config, Option<Reservation>)> {
     let mut config = config.clone();
     let Some(first) = config.registry_port().filter(|_| config.settings.registry_may_move) else {
         return Ok((config, None));
@@ -41,15 +38,9 @@ pub(crate) async fn with_free_port(
         {
             continue;
         }
-        let path = dirs::runtime_directory()
-            .unwrap_or_else(std::env::temp_dir)
-            .join(format!(".rekind.{port}.lock"));
-        match lock::acquire(&path, Access::Exclusive, Duration::ZERO).await {
-            Err(error) if error.kind() == ErrorKind::TimedOut => {}
-            held => {
-                config.settings.registry_port = Some(port);
-                return Ok((config, held.ok()));
-            }
+        if let Some(reservation) = lock::reserve(&port.to_string()).await {
+            config.settings.registry_port = Some(port);
+            return Ok((config, Some(reservation)));
         }
     }
     Ok((config, None))

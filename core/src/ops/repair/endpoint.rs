@@ -12,7 +12,7 @@ use crate::cluster::observe::Observed;
 use crate::engine::Engine;
 use crate::kubernetes::{ApiClient, SYSTEM_NAMESPACE, unless_overtaken};
 use crate::model::files::archive;
-use crate::model::paths::{KUBEADM_CONF, KUBECONFIGS, VERSION};
+use crate::model::paths::{KUBEADM_CONF, KUBECONFIGS};
 use crate::model::{API_PORT, Config, NodeFile};
 use crate::node::NodeShell;
 use crate::ops::provision::{Provision, join};
@@ -64,7 +64,7 @@ async fn repoint_node(node: NodeShell<'_>, old: &str, new: &str) -> Result<()> {
     let files = node.read(&[&KUBECONFIGS[..], &[KUBEADM_CONF]].concat()).await?;
     let edited = |path: &str| Some(NodeFile::secret(path, files.text(path)?.replace(old, new)));
     node.write(&Vec::from_iter(KUBECONFIGS.into_iter().filter_map(edited))).await?;
-    node.run(&["systemctl", "restart", "kubelet"]).await?;
+    node.restart_kubelet().await?;
     node.write(edited(KUBEADM_CONF).as_slice()).await
 }
 
@@ -111,7 +111,7 @@ async fn prepare_for_elections(observed: &Observed, config: &Config) -> Result<(
     let index = config.nodes.iter().position(|node| node.name == name);
     let Some(index) = index.filter(|_| config.control_planes().count() == 1) else { return Ok(()) };
     let (node, status) = (observed.cluster.shell(&name), observed.status_of(&name)?);
-    let version = status.text(VERSION).trim().parse()?;
+    let version = status.version()?;
     let flags =
         SingleControlPlaneFlags::beside(&kubeadm::preview(config, index, &version)?.cluster);
     let without_flags = |text: &str| {

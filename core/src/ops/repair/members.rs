@@ -7,16 +7,64 @@ use kube::ResourceExt;
 use tokio::time::{sleep, timeout};
 
 use super::etcd;
-use crate::cluster::observe::Observed;
+use crate::cluster::observe::{Membership, Observed};
+use crate::kubernetes::local_data::{LocalData, Workloads, describe_volume};
 use crate::kubernetes::objects::NodeExt;
-use crate::kubernetes::{nodes, wait_for};
-use crate::model::NodeStatus;
-use crate::model::paths::ROUTES;
+use crate::kubernetes::{drain, nodes, wait_for};
+use crate::model::paths::{LEAVING, ROUTES};
+use crate::model::{NodeFile, NodeStatus};
 use crate::node::NodeShell;
 use crate::ops::provision::{Provision, join};
 use crate::{Error, ErrorKind, Result, Step};
 
 const REGISTRATION_LIMIT: Duration = Duration::from_secs(60);
+
+/// Brings a node to where it is no member any more. Repairs do the rest.
+pub(crate) async fn give_up(observed: &Observed, name: &str, force: bool) -> Result<()> {
+    let (cluster, api) = (&observed.cluster, &observed.api()?.client);
+    let (node, registration) = (observed.node(name), observed.registration(name));
+    let mut data = observed.local_data_among(&Workloads::list(api).await?, name);
+    match node.map(|node| observed.membership(node)) {
+        _ if force => {}
+        Some(Membership::Member) => data.check_none(name)?,
+        Some(_) => {}
+        // What was on its own disk is lost already.
+        None => LocalData { mounted_volumes: data.mounted_volumes.clone(), ..LocalData::default() }
+            .check_none(name)?,
+    }
+
+    if let Some(node) = node.filter(|it| it.status().is_some() && it.container.is_ours()) {
+        if let Some(registration) =
+            registration.filter(|_| !force && observed.membership(node) == Membership::Member)
+        {
+            let drained = cluster
+                .reporter()
+                .step(
+                    Step::Other(format!("Draining {name}")),
+                    drain::drain(api, registration, |_| false),
+                )
+                .await;
+            drained.map_err(|error| error.with_hint("see to those pods, or give --force"))?;
+        }
+        return cluster.shell(name).write(&[NodeFile::plain(LEAVING, "")]).await;
+    }
+    let remove = async {
+        cluster.engine().remove(name).await?;
+        data.delete_volumes(api).await?;
+        match registration {
+            Some(node) => nodes::delete(api, &node.name_any()).await,
+            None => Ok(()),
+        }
+    };
+    cluster.reporter().step(Step::Other(format!("Removing {name}")), remove).await?;
+    for volume in data.volumes.drain(..).filter(|_| !force) {
+        cluster.reporter().note(format!(
+            "With its container had gone {}, which is now deleted",
+            describe_volume(&volume)
+        ));
+    }
+    Ok(())
+}
 
 /// Removes a node that is no member from etcd, the API and the engine.
 ///
@@ -83,7 +131,7 @@ pub(super) async fn recreate(
 /// A kubelet registers its node only as it starts.
 pub(super) async fn register(observed: &Observed, name: &str) -> Result<()> {
     let (api, node) = (observed.api()?, observed.status_of(name)?.node_name());
-    observed.cluster.shell(name).run(&["systemctl", "restart", "kubelet"]).await?;
+    observed.cluster.shell(name).restart_kubelet().await?;
     let needs_subnet = observed.status_of(name)?.has(ROUTES);
     let all = api.client.all();
     let registered =

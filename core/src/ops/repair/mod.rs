@@ -3,11 +3,15 @@
 //! Every repair can be repeated, and leaves a state that the next observation can read.
 
 mod addresses;
+pub(super) mod changes;
 pub(super) mod containers;
 pub(super) mod endpoint;
 mod etcd;
 pub(super) mod members;
+pub(super) mod replace;
 pub(super) mod revive;
+mod settings;
+pub(super) mod upgrade;
 
 use std::collections::{HashMap, HashSet};
 use std::mem::{Discriminant, discriminant};
@@ -16,11 +20,11 @@ use futures_util::future::join_all;
 
 use super::interrupted;
 use super::provision::{Provision, join};
-use crate::cluster::Cluster;
 use crate::cluster::compare::{Difference, Impact, Repair, Stage, compare};
 use crate::cluster::observe::{Depth, Observed, observe};
+use crate::cluster::{Cluster, PendingUpdate};
 use crate::envoy::forward_port;
-use crate::host::Journal;
+use crate::host::{Journal, Note};
 use crate::kubernetes::{drain, nodes};
 use crate::model::labels;
 use crate::{Error, ErrorKind, Result};
@@ -39,7 +43,11 @@ pub(super) struct Repairs {
 type Key = (String, Discriminant<Repair>);
 
 fn key(difference: &Difference) -> Key {
-    (difference.container.clone(), discriminant(&difference.repair))
+    let subject = match &difference.repair {
+        Repair::Change(change) => &change.description,
+        _ => &difference.container,
+    };
+    (subject.clone(), discriminant(&difference.repair))
 }
 
 impl Repairs {
@@ -56,6 +64,10 @@ impl Repairs {
             )));
         }
         Ok(Self { cluster: cluster.clone(), journal, expected: false })
+    }
+
+    pub(super) fn cluster(&self) -> &Cluster {
+        &self.cluster
     }
 
     /// Does `work`, which makes containers, so that a command after a kill waits for the last of them.
@@ -101,7 +113,7 @@ impl Repairs {
                 due.retain(|it| !matches!(it.repair, Repair::RestoreAddress));
             }
             // Each of these changes what the next must do.
-            if matches!(stage, Stage::Etcd | Stage::Members) {
+            if matches!(stage, Stage::Etcd | Stage::Members | Stage::Update) {
                 due.truncate(1);
             }
 
@@ -131,9 +143,17 @@ impl Repairs {
                     self.cluster.reporter().fault(&error);
                 } else {
                     // Later stages would rewrite the records that tell of what is still to do.
-                    is_blocked |= !difference.is_missing_node();
+                    is_blocked |= !difference.is_missing_node() && stage != Stage::Update;
                     errors.push(error);
                 }
+            }
+            if stage == Stage::Update {
+                // A change that fails ends its update, and what it has left is repaired.
+                if due.iter().any(|it| given_up.contains(&key(it))) {
+                    PendingUpdate::forget(self.cluster.name());
+                }
+                // Each change may call for the same repairs as the last.
+                attempts.retain(|(_, repair), _| *repair == discriminant(&due[0].repair));
             }
             if is_blocked {
                 return Error::gather(errors).map(|()| observed);
@@ -143,9 +163,13 @@ impl Repairs {
     }
 
     fn announce(&self, difference: &Difference) {
-        let is_routine =
-            matches!(difference.repair, Repair::Start | Repair::LookAgain | Repair::AwaitEtcd);
-        if !self.expected && !is_routine {
+        let is_routine = matches!(
+            difference.repair,
+            Repair::Start | Repair::LookAgain | Repair::AwaitEtcd | Repair::EndUpdate
+        );
+        if let Repair::Change(change) = &difference.repair {
+            self.cluster.reporter().note(format!(" • {}", change.description));
+        } else if !self.expected && !is_routine {
             self.cluster.reporter().note(format!("Repairing: {}", difference.description));
         }
     }
@@ -185,6 +209,8 @@ impl Repairs {
             Repair::Start | Repair::Restart | Repair::Reconnect(_) | Repair::LookAgain => {
                 containers::one(observed, difference).await
             }
+            Repair::Unpark => self.provision(async |_| replace::unpark(observed).await).await,
+            Repair::Partition(batch) => cluster.shell(container).ip(batch).await,
             Repair::RestoreAddress => addresses::restore(observed, &[container]).await,
             Repair::CreateLoadBalancer => {
                 self.provision(async |it| endpoint::replace(it, observed).await).await
@@ -218,8 +244,19 @@ impl Repairs {
                 Ok(())
             }
             Repair::CreateRegistry => {
-                self.provision(async |it| join::add_registry(it, observed).await).await
+                let mut config = observed.desired()?;
+                config.settings.registry_caches.clear();
+                self.provision(async |it| join::add_registries(it, cluster, &config).await).await
             }
+            Repair::Change(change) => {
+                // What follows from it is no news.
+                self.expected = true;
+                self.provision(async |it| changes::make(it, observed, change).await).await
+            }
+            Repair::EndUpdate if container.is_empty() => {
+                PendingUpdate::default().save(cluster.name())
+            }
+            Repair::EndUpdate => cluster.engine().remove(container).await,
             Repair::Manual(..) => difference.refusal().map_or(Ok(()), Err),
         }
     }

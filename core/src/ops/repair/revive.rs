@@ -25,7 +25,7 @@ pub(crate) async fn all(observed: &Observed) -> Result<()> {
     nodes(observed, &Vec::from_iter(observed.members().map(ObservedNode::name))).await
 }
 
-pub(super) async fn nodes(observed: &Observed, names: &[&str]) -> Result<()> {
+pub(crate) async fn nodes(observed: &Observed, names: &[&str]) -> Result<()> {
     let revive = async {
         try_join_all(names.iter().map(async |name| match node(observed, name).await {
             Err(error) => Err(explain(observed, name, error).await),
@@ -93,7 +93,10 @@ pub(super) async fn explain(observed: &Observed, container: &str, mut error: Err
 /// A member compares its data as it starts, but only with peers that already answer. When all start
 /// together, none does.
 async fn compare_etcd_data(observed: &Observed) -> Result<()> {
-    let (cluster, control_planes) = (&observed.cluster, Vec::from_iter(observed.control_planes()));
+    let (cluster, mut control_planes) =
+        (&observed.cluster, Vec::from_iter(observed.control_planes()));
+    // One that is cut off would never answer.
+    control_planes.retain(|(name, _)| !observed.fails_on_request(name));
     if control_planes.len() < 2 {
         return Ok(());
     }
@@ -131,7 +134,15 @@ async fn compare_etcd_data(observed: &Observed) -> Result<()> {
 
 /// The wait for members that have been revived.
 pub(crate) async fn readiness(observed: &Observed) -> Result<Readiness> {
-    let boots = observed.running_members().filter_map(|(_, status)| status.boot()).collect();
+    readiness_of(observed, |_| true).await
+}
+
+pub(crate) async fn readiness_of(
+    observed: &Observed,
+    is_meant: impl Fn(&str) -> bool,
+) -> Result<Readiness> {
+    let members = observed.running_members().filter(|(name, _)| is_meant(name));
+    let boots = members.filter_map(|(_, status)| status.boot()).collect();
     let (api, config) = (observed.api()?.client.clone(), observed.recorded.as_ref().ok());
     Readiness::new(api, observed.cluster.reporter(), config, boots).after_restart(|_| true).await
 }

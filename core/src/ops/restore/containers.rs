@@ -14,11 +14,11 @@ use crate::host::snapshots::reserved_addresses;
 use crate::layers::{Loan, Use};
 use crate::model::{NodeConfig, NodeFile, addresses, labels};
 use crate::node::BringUp;
+use crate::ops::archives::{contents, transfer};
 use crate::ops::provision::Provision;
 use crate::ops::provision::lender::{Images, Lender};
 use crate::ops::provision::prerequisites::Prerequisites;
 use crate::ops::repair::endpoint;
-use crate::ops::snapshot::{contents, transfer};
 use crate::plan::relocation::{Move, Relocation, is_affected};
 use crate::{Error, ErrorKind, Result};
 

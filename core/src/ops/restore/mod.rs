@@ -10,12 +10,12 @@ use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
 use rekind_plugin_api::message::{Location, Protocol};
 
+use super::archives::transfer;
 use super::claim::{Claim, CreateOptions};
 use super::create::check_own_ports;
 use super::provision::prerequisites::{Images, Needs, Prerequisites};
 use super::provision::{Provision, registries};
 use super::repair::revive;
-use super::snapshot::transfer;
 use super::{daemons, host_names, metrics};
 use crate::cluster::observe::{Depth, observe};
 use crate::cluster::{Cluster, access};
@@ -24,7 +24,7 @@ use crate::engine::plugin::Providers;
 use crate::envoy::forward_port;
 use crate::host::kubeconfig::Entry;
 use crate::host::ports::HostPorts;
-use crate::host::{Journal, Snapshot};
+use crate::host::{Consent, Journal, Note, Snapshot};
 use crate::kubernetes::Readiness;
 use crate::model::Config;
 use crate::model::stored::Manifest;
@@ -122,6 +122,7 @@ async fn restore(
     let reporter = engine.reporter();
     reporter.step(Step::Other("Checking the snapshot".into()), transfer::verify(snapshot)).await?;
     provision.begin(journal, &manifest.network);
+    Consent::from(&config.settings).save(config.name())?;
     let needs = Needs {
         network: manifest.network.clone(),
         subnet: manifest.subnet,
@@ -130,7 +131,7 @@ async fn restore(
     };
     let prerequisites = Prerequisites::ensure(engine, config, needs).await?;
     check_same_images(manifest, &prerequisites.images)?;
-    check_own_ports(config, &prerequisites)?;
+    check_own_ports(config, prerequisites.info.location)?;
     let launch = containers::launch(provision, restoration, &prerequisites);
     let (relocation, lender) =
         reporter.step(Step::PrepareNodes(config.nodes.len()), launch).await?;

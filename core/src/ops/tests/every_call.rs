@@ -49,6 +49,7 @@ fn at_every_call(
             (is_interruptible && !is_question(what)).then_some(Fault::Interrupt(call));
         for fault in [Fault::Fail(call), Fault::Kill(call)].into_iter().chain(interruption) {
             let _ = fs::remove_dir_all(home().join(".local/state"));
+            let _ = fs::remove_dir_all(home().join(".local/share/rekind/parked"));
             let _ = fs::remove_file(home().join("kubeconfig"));
             if matches!(command, CreateSnapshot) {
                 Snapshot::delete("s").unwrap();
@@ -226,6 +227,64 @@ fn delete_port() {
         finish(world, DeletePort, outcome, ErrorKind::NotFound);
         assert_eq!((&*healthy(world), world.containers.len()), ("control-plane", 1));
     });
+}
+
+/// The cluster is whole after `start`, and has the change after a repetition.
+fn updates(
+    before: &'static str,
+    after: &'static str,
+    nodes: &str,
+    is_done: impl Fn(&World) -> bool,
+) {
+    at_every_call(&made(before), Update(after), |world, starts, _| {
+        if starts {
+            Start.on(world).unwrap();
+            healthy(world);
+        }
+        Update(after).on(world).unwrap();
+        assert_eq!(healthy(world), nodes);
+        assert!(is_done(world));
+        assert_eq!(
+            fs::read_dir(home().join(".local/share/rekind/parked")).map_or(0, |it| {
+                it.flatten().filter(|it| !it.file_name().to_string_lossy().starts_with('.')).count()
+            }),
+            0
+        );
+    });
+}
+
+#[test]
+fn replace_the_only_node() {
+    updates("workers: 0", "mounts: ['/a:/b']", "control-plane", |world| {
+        world.containers.values().all(|it| it.spec.mounts.len() == 1)
+    });
+}
+
+#[test]
+fn swap_the_registry_for_a_worker() {
+    updates("registry: true", "workers: 1", "control-plane worker", |world| {
+        world.containers.len() == 2
+    });
+}
+
+#[test]
+fn failures_on_request() {
+    let before = made("workers: 1");
+    for (fail, heal) in [
+        (KillNode("worker"), StartNode("worker")),
+        (DisconnectNode("worker"), ConnectNode("worker")),
+    ] {
+        at_every_call(&before, fail, |world, starts, outcome| {
+            if matches!(outcome, Some(Ok(()))) {
+                assert_eq!(Vec::from_iter(diagnosis(world).iter().map(|it| it.name)), ["failures"]);
+                assert!(
+                    CreateNode(Worker).on(world).unwrap_err().to_string().ends_with("on request")
+                );
+            }
+            if starts { Start } else { heal }.on(world).unwrap();
+            assert_eq!(healthy(world), "control-plane worker");
+        });
+    }
 }
 
 #[test]

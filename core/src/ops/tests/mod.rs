@@ -44,6 +44,12 @@ enum Command {
     ForceDeleteNode(&'static str),
     CreatePort(&'static str),
     DeletePort,
+    /// With the fields of a Settings document.
+    Update(&'static str),
+    KillNode(&'static str),
+    StartNode(&'static str),
+    DisconnectNode(&'static str),
+    ConnectNode(&'static str),
     CreateSnapshot,
     Load,
     ExportLogs,
@@ -53,12 +59,29 @@ async fn cluster(engine: &Engine) -> Result<Cluster> {
     Cluster::find(engine, "c").await?.ok_or_else(|| Error::new("there is no cluster"))
 }
 
-fn config_with(settings: &str) -> Result<Config> {
-    let text = format!(
+fn file_with(settings: &str) -> String {
+    format!(
         "{{kind: Cluster, apiVersion: kind.x-k8s.io/v1alpha4, name: c}}\n---\n\
          {{kind: Settings, apiVersion: rekind.dev/v1alpha1, {settings}}}"
-    );
-    config::parse(text.as_bytes(), "", &Overrides::default(), &Reporter::default())
+    )
+}
+
+fn config_with(settings: &str) -> Result<Config> {
+    config::parse(file_with(settings).as_bytes(), "", &Overrides::default(), &Reporter::default())
+}
+
+async fn update(cluster: &Cluster, settings: &str, kubeconfigs: Kubeconfigs) -> Result<()> {
+    let path = home().join("update.yaml");
+    std::fs::write(&path, file_with(settings))?;
+    let update = config::Update::load(
+        Some(&path),
+        &Overrides::default(),
+        &[],
+        Vec::new(),
+        &Reporter::default(),
+    )?;
+    let options = ops::UpdateOptions { skip_checks: true, ..ops::UpdateOptions::new(kubeconfigs) };
+    Box::pin(ops::update_cluster(cluster, &update, &options)).await.map(drop)
 }
 
 impl Command {
@@ -130,6 +153,19 @@ impl Command {
                 }
                 Self::CreatePort(node) => ops::create_port(cluster, &port, Some(node)).await,
                 Self::DeletePort => ops::delete_port(cluster, &port).await.map(drop),
+                Self::Update(settings) => update(cluster, settings, kubeconfigs).await,
+                Self::KillNode(name) => {
+                    ops::stop_nodes(cluster, &[name.into()], true).await.map(drop)
+                }
+                Self::StartNode(name) => {
+                    ops::start_nodes(cluster, &[name.into()], None).await.map(drop)
+                }
+                Self::DisconnectNode(name) => {
+                    ops::disconnect_nodes(cluster, &[name.into()], &[]).await.map(drop)
+                }
+                Self::ConnectNode(name) => {
+                    ops::connect_nodes(cluster, &[name.into()]).await.map(drop)
+                }
                 Self::CreateSnapshot => ops::create_snapshot(cluster, "s", false).await.map(drop),
                 Self::Load => ops::Loader::new(cluster, &[])?
                     .images(&["web:1".into()], &providers)

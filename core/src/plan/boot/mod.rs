@@ -10,7 +10,7 @@ pub(crate) fn boot_files() -> Vec<NodeFile> {
     let units = "/etc/systemd/system";
     vec![
         NodeFile::program(BOOT_SCRIPT, include_str!("boot")),
-        NodeFile::program(NETWORK_SCRIPT, include_str!("network")),
+        network_script(),
         NodeFile::program("/kind/rekind/before-kubelet", include_str!("before-kubelet")),
         NodeFile::program("/kind/rekind/runc", include_str!("runc")),
         NodeFile::plain("/kind/rekind/cni.json", CNI_TEMPLATE),
@@ -20,6 +20,10 @@ pub(crate) fn boot_files() -> Vec<NodeFile> {
         ),
         NodeFile::plain(format!("{units}/service.d/rekind-proxy.conf"), include_str!("proxy.conf")),
     ]
+}
+
+pub(super) fn network_script() -> NodeFile {
+    NodeFile::program(NETWORK_SCRIPT, include_str!("network"))
 }
 
 /// What carries a node's memory over a shutdown. The script is last: it tells that all are there.

@@ -9,6 +9,8 @@ mod snapshotter;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -76,6 +78,33 @@ pub(crate) fn patch(
     let mut files = registries::modernize(&mut config, &reader, reporter)?;
     files.insert(0, (CONTAINERD_CONFIG.into(), to_toml(config)?));
     Ok(files)
+}
+
+/// What turns a node's config and its mirrors from the `former` patches into `patches`: each file's
+/// path, and its text unless it is to go. `ours` are the URLs of the former's own mirrors.
+///
+/// The image's config is gone by now, so both are applied to what the node has. JSON patches need
+/// not bear repeating, and have had their effect.
+pub(crate) fn repatch(
+    config_toml: &str,
+    containerd_major: u64,
+    [former, patches]: [&ContainerdPatches; 2],
+    ours: &[String],
+) -> Result<BTreeMap<String, Option<String>>> {
+    let mut config = from_toml(config_toml).context(format!("the node's {CONTAINERD_CONFIG}"))?;
+    registries::take_out(&mut config, ours);
+    let base = to_toml(config)?;
+    let files = |patches: &ContainerdPatches| {
+        let patches = ContainerdPatches { json: Vec::new(), ..patches.clone() };
+        let mut files = BTreeMap::from([(CONTAINERD_CONFIG.to_owned(), base.clone())]);
+        files.extend(patch(&base, containerd_major, &patches, &Reporter::default())?);
+        Ok::<_, Error>(files)
+    };
+    let (mut before, after) = (files(former)?, files(patches)?);
+    before.insert(CONTAINERD_CONFIG.into(), config_toml.into());
+    let gone = before.keys().filter(|it| !after.contains_key(*it)).map(|it| (it.clone(), None));
+    let changed = after.iter().filter(|(path, text)| before.get(*path) != Some(text));
+    Ok(gone.chain(changed.map(|(path, text)| (path.clone(), Some(text.clone())))).collect())
 }
 
 /// Checks the syntax of an entry of `containerdConfigPatches`.

@@ -35,6 +35,20 @@ pub(super) fn put_first(config: &mut Value, url: &str) {
     }
 }
 
+/// Takes `urls` out of the mirrors that a containerd 1 has kept in its config.
+pub(super) fn take_out(config: &mut Value, urls: &[String]) {
+    let table = config.pointer_mut(&format!("/plugins/{CRI}/registry/mirrors"));
+    table.and_then(Value::as_object_mut).into_iter().for_each(|mirrors| {
+        mirrors.retain(|_, mirror| {
+            let Some(list) = mirror.get_mut("endpoint").and_then(Value::as_array_mut) else {
+                return true;
+            };
+            list.retain(|url| urls.iter().all(|it| url != it));
+            !list.is_empty()
+        });
+    });
+}
+
 /// Takes the old settings out of `config`, and returns the files that replace them.
 pub(super) fn modernize(
     config: &mut Value,
@@ -57,7 +71,9 @@ pub(super) fn modernize(
     if containerd_major < 2 && own_path.is_none() {
         return Ok(Vec::new());
     }
-    let search_path = format!("{}:{DIRECTORY}", own_path.unwrap_or(DEFAULT_CONFIG_PATH));
+    let suffix = format!(":{DIRECTORY}");
+    let search_path =
+        own_path.unwrap_or(DEFAULT_CONFIG_PATH).trim_end_matches(&suffix).to_owned() + &suffix;
 
     let files = Legacy::take(registry, reporter)?.files()?;
     if !files.is_empty() {

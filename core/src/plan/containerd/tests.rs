@@ -284,3 +284,34 @@ fn the_first_mirror_comes_before_those_of_the_patches_for_every_registry() {
         assert_eq!(hosts("_default"), ["http://first"]);
     }
 }
+
+#[test]
+fn mirrors_come_and_go_in_a_node_and_the_users_stay() {
+    let mirror = |host: &str, container: &str| {
+        crate::plan::registry::mirror_patch([(host.into(), container.into())]).unwrap()
+    };
+    let own = ContainerdPatches { merge: vec![mirror("quay.io", "theirs")], ..Default::default() };
+    let more = ContainerdPatches {
+        merge: vec![mirror("quay.io", "theirs"), mirror("localhost:5001", "ours")],
+        first_mirror: Some("http://first".into()),
+        ..Default::default()
+    };
+    let ours = ["http://ours:5000".into(), "http://first".into()];
+    for (version, major) in [(2, 1), (2, 2), (3, 2)] {
+        let made = |patches| {
+            BTreeMap::from_iter(
+                patch(&image(version), major, patches, &Reporter::default()).unwrap(),
+            )
+        };
+        let mut files = made(&own);
+        for [former, patches] in [[&own, &more], [&more, &own]] {
+            for (path, text) in
+                repatch(&files[CONTAINERD_CONFIG], major, [former, patches], &ours).unwrap()
+            {
+                files.remove(&path);
+                files.extend(text.map(|text| (path, text)));
+            }
+            assert_eq!(files, made(patches), "config {version} of containerd {major}");
+        }
+    }
+}

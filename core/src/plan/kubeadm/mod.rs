@@ -30,7 +30,7 @@ use crate::{Error, Result};
 pub(crate) use api::ApiVersion;
 pub(crate) use labels::labels_for_api;
 pub(crate) use patch::{check_json_patch, check_merge_patch};
-pub(crate) use review::{check_can_join, review};
+pub(crate) use review::{check_can_join, check_upgrade, review};
 
 /// What a node's documents need that the config does not say.
 #[derive(Debug, Clone, Copy)]

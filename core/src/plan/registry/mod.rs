@@ -7,12 +7,14 @@ use rekind_plugin_api::message::{Attachment, ContainerSpec, Port, Protocol, Volu
 use serde_json::{Value, json};
 
 use crate::Result;
-use crate::model::{Config, HelperContainer, labels};
+use crate::model::{Config, ContainerdPatches, HelperContainer, labels};
 use crate::util::error::Context;
 use crate::util::{digest, yaml};
 
 pub(crate) const PURPOSE: &str = "registry";
 pub(crate) const STORAGE: &str = "/var/lib/registry";
+/// The name of its ConfigMap in `kube-public`.
+pub(crate) const ADVERTISEMENT: &str = "local-registry-hosting";
 const IMAGE: &str = "docker.io/library/registry:2.8.3";
 const PORT: u16 = 5000;
 const SERVE: &str = include_str!("serve");
@@ -60,15 +62,25 @@ pub(crate) fn own_mirror(config: &Config) -> Option<(String, String)> {
     config.settings.registry_port.map(|port| (format!("localhost:{port}"), name(config)))
 }
 
-pub(crate) fn containerd_patch(config: &Config, network: &str) -> Result<Option<String>> {
-    let mirrors = mirrors(config, network);
-    (!mirrors.is_empty()).then(|| mirror_patch(mirrors)).transpose()
+/// The user's patches, and those that lead to the registry, the caches and the engine's images.
+pub(crate) fn containerd_patches(config: &Config, network: &str) -> Result<ContainerdPatches> {
+    let (mut patches, mirrors) = (config.containerd_patches.clone(), mirrors(config, network));
+    patches.merge.extend((!mirrors.is_empty()).then(|| mirror_patch(mirrors)).transpose()?);
+    patches.first_mirror = config.settings.engine_images.then(engine_images_url);
+    Ok(patches)
+}
+
+pub(crate) fn engine_images_url() -> String {
+    format!("http://{ENGINE_IMAGES}")
+}
+
+pub(crate) fn url(container: &str) -> String {
+    format!("http://{container}:{PORT}")
 }
 
 /// A patch that leads pulls from each registry to a container.
 pub(crate) fn mirror_patch(mirrors: impl IntoIterator<Item = (String, String)>) -> Result<String> {
-    let mirror =
-        |(host, container)| (host, json!({ "endpoint": [format!("http://{container}:{PORT}")] }));
+    let mirror = |(host, container): (_, String)| (host, json!({ "endpoint": [url(&container)] }));
     let mirrors: BTreeMap<_, _> = mirrors.into_iter().map(mirror).collect();
     let patch = json!({ "plugins": { "io.containerd.grpc.v1.cri": { "registry": { "mirrors": mirrors } } } });
     toml::to_string(&patch).context("cannot write TOML")
@@ -82,7 +94,7 @@ pub(crate) fn advertisement(config: &Config) -> Result<Option<Value>> {
         "hostFromClusterNetwork": format!("{}:{PORT}", name(config)),
     }))?;
     Ok(Some(json!({
-        "metadata": { "name": "local-registry-hosting" },
+        "metadata": { "name": ADVERTISEMENT },
         "data": { "localRegistryHosting.v1": hosting },
     })))
 }

@@ -68,6 +68,7 @@ pub(crate) fn clone_of(saved: &Config, name: &str, registry_port: Option<u16>) -
     }
     config.settings.registry_port = registry_port;
     config.settings.ingress_ports.clear();
+    config.connections.clear();
     Ok(config)
 }
 

@@ -17,7 +17,7 @@ use self::exports::Exports;
 use crate::cluster::Cluster;
 use crate::host::{Daemon, Journal, Lease};
 use crate::node::{Connection, Listener};
-use crate::ops::daemons::{self, Complaints, RETRY};
+use crate::ops::daemons::{Complaints, RETRY};
 use crate::plan::registry::ENGINE_IMAGES;
 use crate::{Error, ErrorKind, Result};
 
@@ -28,7 +28,7 @@ pub async fn serve_engine_images(cluster: &Cluster) -> Result<()> {
             ErrorKind::InvalidInput,
             "its nodes do not ask for the engine's images",
         )
-        .with_hint("make the cluster with --engine-images"));
+        .with_hint("run `rekind update cluster --engine-images`"));
     }
     let lease = Daemon::engine_images(cluster.name()).lease()?;
     tokio::select! {
@@ -54,7 +54,7 @@ async fn follow_nodes(mut cluster: Cluster, lease: &Lease) -> Result<()> {
         if is_whole && !Journal::exists(cluster.name()) {
             continue;
         }
-        let outcome = match daemons::look_again(&cluster).await {
+        let outcome = match cluster.look_again().await {
             Ok(None) => return Ok(()),
             Ok(Some(now)) => {
                 cluster = now;

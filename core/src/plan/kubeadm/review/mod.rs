@@ -6,7 +6,7 @@ mod patches;
 mod phases;
 mod versions;
 
-pub(crate) use self::versions::check_can_join;
+pub(crate) use self::versions::{check_can_join, check_upgrade};
 use super::{ApiVersion, Fit, Kind, NodeFacts, Patch, generate, placeholder_addresses};
 use crate::model::{Config, KubernetesVersion, NodeConfig, Role};
 use crate::{Reporter, Result};

@@ -73,6 +73,44 @@ pub(crate) fn check_can_join(
     .with_hint("leave out --image and --kubernetes-version, for the cluster's own"))
 }
 
+/// Whether the node of that name may go to `target` while the others stay as they are in `nodes`.
+pub(crate) fn check_upgrade(
+    nodes: &[(&str, Role, KubernetesVersion)],
+    name: &str,
+    target: &KubernetesVersion,
+) -> Result<()> {
+    let refuse = |why: String, hint: String| {
+        let message = format!("{name} cannot go to Kubernetes {target}: {why}");
+        Err(Error::of(ErrorKind::InvalidInput, message).with_hint(hint))
+    };
+    let is_worker = nodes.iter().any(|(it, role, _)| *it == name && *role == Role::Worker);
+    for (other, role, version) in nodes {
+        let (why, behind) =
+            (format!("{other} has {version}"), target.minor().saturating_sub(version.minor()));
+        if *other == name && version >= target {
+            let hint =
+                "kubeadm only upgrades: to go back, restore a snapshot or make the cluster anew";
+            return refuse(format!("it has {version}"), hint.into());
+        } else if *role == Role::ControlPlane && is_worker && version < target {
+            return refuse(why, "upgrade every control plane first".into());
+        } else if *role == Role::ControlPlane && behind > 1 {
+            let next = version.minor() + 1;
+            return refuse(
+                why,
+                format!("kubeadm skips no minor version: first upgrade to 1.{next}"),
+            );
+        } else if *role == Role::ControlPlane && !is_worker && version > target {
+            return refuse(why, format!("upgrade the control planes to {version}"));
+        } else if !is_worker && behind > most_behind(version) {
+            let most = most_behind(version);
+            let hint =
+                format!("a kubelet may be {most} minor versions behind: first upgrade {other}");
+            return refuse(why, hint);
+        }
+    }
+    Ok(())
+}
+
 fn check_skew(nodes: &[ReviewedNode], findings: &mut Findings) -> Result<()> {
     let control_planes = || nodes.iter().filter(|node| node.config.role == Role::ControlPlane);
     let oldest = control_planes().min_by_key(|node| node.version);

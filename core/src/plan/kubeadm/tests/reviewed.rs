@@ -253,3 +253,30 @@ fn nftables_needs_a_kube_proxy_that_has_it() {
     assert_says(&gated, &["v1.29.0"], &[]);
     assert_says(&gated, &["v1.28.0"], &["will not start"]);
 }
+
+#[test]
+fn an_upgrade_keeps_to_the_skew_policy() {
+    use crate::model::Role::{ControlPlane, Worker};
+    for (versions, node, target, refusal) in [
+        (["1.36.0", "1.36.0", "1.36.0"], "a", "1.37.3", ""),
+        (["1.37.3", "1.36.0", "1.34.0"], "b", "1.37.3", ""),
+        (["1.37.3", "1.37.3", "1.34.0"], "w", "1.37.3", ""),
+        (["1.36.0", "1.36.0", "1.36.0"], "a", "1.36.4", ""),
+        (["1.36.4", "1.36.4", "1.36.4"], "a", "1.36.0", "only upgrades"),
+        (["1.35.0", "1.35.0", "1.35.0"], "a", "1.37.0", "first upgrade to 1.36"),
+        (["1.37.0", "1.36.0", "1.36.0"], "a", "1.38.0", "first upgrade to 1.37"),
+        (["1.37.3", "1.36.0", "1.36.0"], "b", "1.37.0", "control planes to v1.37.3"),
+        (["1.37.0", "1.36.0", "1.36.0"], "w", "1.37.0", "every control plane first"),
+        (["1.36.0", "1.36.0", "1.33.0"], "a", "1.37.0", "first upgrade w"),
+    ] {
+        let [a, b, w] = versions.map(|it| it.parse().unwrap());
+        let nodes = [("a", ControlPlane, a), ("b", ControlPlane, b), ("w", Worker, w)];
+        let error =
+            crate::plan::kubeadm::check_upgrade(&nodes, node, &target.parse().unwrap()).err();
+        let hint = error.as_ref().and_then(|it| it.hint()).unwrap_or_default();
+        assert!(
+            hint.contains(refusal) && hint.is_empty() == refusal.is_empty(),
+            "{versions:?} {target}: {hint}"
+        );
+    }
+}

@@ -9,7 +9,7 @@ use rekind_plugin_api::message::{ContainerSpec, Volume};
 use crate::host::Snapshot;
 use crate::host::download::background::decompressed;
 use crate::model::paths::{clean, covers};
-use crate::model::{Config, Files, NodeConfig};
+use crate::model::{Config, Files, NodeConfig, labels};
 use crate::plan::Forecast;
 use crate::plan::mounts::{holding, state_on_host};
 use crate::{Reporter, Result};
@@ -20,7 +20,7 @@ const LISTING: &str = "kind/rekind/paths";
 type Archive = tar::Archive<Box<dyn Read>>;
 
 /// The directories that are saved whole: state that is mounted from the host, or held in memory.
-pub(super) fn whole_directories(config: &Config, node: &NodeConfig) -> Vec<String> {
+pub(crate) fn whole_directories(config: &Config, node: &NodeConfig) -> Vec<String> {
     let forecast = Forecast::of(config, node);
     let own = ["/tmp"].into_iter().chain(forecast.etcd_directory.as_deref());
     let own = own.filter(|directory| holding(node, directory).is_none()).map(clean);
@@ -53,6 +53,7 @@ pub(crate) fn detach_from_host(
             node.name
         ));
         spec.mounts.retain(|mount| clean(&mount.target) != directory);
+        spec.labels.insert(labels::DETACHED.into(), "true".into());
         spec.volumes.push(Volume { target: directory, may_be_empty: true });
     }
     Ok(())

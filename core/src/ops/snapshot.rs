@@ -1,8 +1,5 @@
 //! `create snapshot`.
 
-pub(super) mod contents;
-pub(super) mod transfer;
-
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
@@ -11,7 +8,8 @@ use ipnet::IpNet;
 use jiff::Timestamp;
 use tokio::sync::Barrier;
 
-use self::contents::whole_directories;
+use super::archives::contents::whole_directories;
+use super::archives::transfer;
 use super::load::SharedImages;
 use super::repair::Repairs;
 use crate::cluster::compare::{Repair, Stage, compare};
@@ -80,9 +78,10 @@ fn members(observed: &Observed) -> Result<Config> {
         }
     }
     let is_half_made = observed.members().count() < observed.nodes.len()
-        || compare(observed)
-            .iter()
-            .any(|it| it.stage == Stage::Endpoint || matches!(it.repair, Repair::CreateRegistry))
+        || compare(observed).iter().any(|it| {
+            matches!(it.stage, Stage::Replacement | Stage::Endpoint | Stage::Update)
+                || matches!(it.repair, Repair::CreateRegistry)
+        })
         || observed.missing().any(|node| node.role == Role::ControlPlane);
     if is_half_made {
         let message = "the cluster's containers are not those that it should have";

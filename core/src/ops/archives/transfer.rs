@@ -43,19 +43,19 @@ fn node_command(verb: &str) -> impl Iterator<Item = String> {
 }
 
 /// Of the layer store's entries, those that are `saved_apart` stay links.
-pub(super) fn saving_node(whole_directories: Vec<String>, saved_apart: &[String]) -> Vec<String> {
+pub(crate) fn saving_node(whole_directories: Vec<String>, saved_apart: &[String]) -> Vec<String> {
     node_command("save").chain([saved_apart.join("\n")]).chain(whole_directories).collect()
 }
 
 /// For a container that need not be stopped, but is read only once the nodes are.
-pub(super) fn saving_other(command: &[impl ToString]) -> Vec<String> {
+pub(crate) fn saving_other(command: &[impl ToString]) -> Vec<String> {
     let gate = ["/bin/sh", "-c", r#"echo && read -r _ && exec "$@""#, "rekind"];
     gate.into_iter().map(String::from).chain(command.iter().map(ToString::to_string)).collect()
 }
 
 /// `command` prints a line end when its container has stopped, and an archive when it gets one.
 /// Nodes that were saved at different moments would disagree, so it gets it when all have `stopped`.
-pub(super) async fn save(
+pub(crate) async fn save(
     engine: &Engine,
     container: &str,
     command: Vec<String>,

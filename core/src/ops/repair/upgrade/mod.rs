@@ -1,0 +1,149 @@
+//! Upgrading one node in place, as <https://kubernetes.io/docs/tasks/administer-cluster/kubeadm/kubeadm-upgrade/> has it.
+
+mod release;
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
+use tokio::time::timeout;
+
+pub(crate) use self::release::Release;
+use self::release::script;
+use super::{endpoint, settings};
+use crate::cluster::observe::Observed;
+use crate::kubernetes::objects::NodeExt;
+use crate::kubernetes::{drain, wait_for};
+use crate::model::paths::KUBEADM_CONF;
+use crate::model::{Config, KubernetesVersion, NodeConfig, NodeStatus, Role, Survey};
+use crate::node::{BringUp, run_script};
+use crate::plan::{load_balancer, of_family};
+use crate::util::json::Json;
+use crate::util::yaml;
+use crate::{Error, ErrorKind, Result, Step};
+
+/// A stock image lacks kubeadm's own `pause`, which the first two want. A container is no machine
+/// that the last knows.
+const IGNORED_CHECKS: &str = "--ignore-preflight-errors=CreateJob,ImagePull,SystemVerification";
+const REPORT_LIMIT: Duration = Duration::from_secs(600);
+
+/// `after` is the cluster's config with `node` as it is to be. Returns its new version.
+pub(super) async fn node(
+    observed: &Observed,
+    after: &Config,
+    node: &NodeConfig,
+) -> Result<KubernetesVersion> {
+    let (cluster, name) = (&observed.cluster, &node.name);
+    let (api, status) = (&observed.api()?.client, observed.status_of(name)?);
+    let release = Release::open(cluster, node.release()).await?;
+    let step = |doing: &str| Step::Other(format!("{doing} {name}"));
+    if status.version()? != release.version {
+        release.stage(name, node.role).await?;
+        if let Some(own) = observed.registration(name).filter(|it| has_room_elsewhere(observed, it))
+        {
+            let drained = cluster
+                .reporter()
+                .step(step("Draining"), drain::drain(api, own, drain::is_irreplaceable));
+            drained
+                .await
+                .map_err(|it| it.with_hint("see to those pods, and repeat this command"))?;
+        }
+        let upgrade = run_kubeadm(observed, after, node, &release.version);
+        cluster.reporter().step(step("Upgrading"), upgrade).await?;
+    }
+    Ok(release.version)
+}
+
+/// Once it has reported, repairs uncordon the node and give it back to the load balancer.
+pub(super) async fn await_kubelet(
+    observed: &Observed,
+    name: &str,
+    version: &KubernetesVersion,
+) -> Result<()> {
+    let (nodes, own) = (observed.api()?.client.all(), observed.status_of(name)?.node_name());
+    let has_version = |it: &Node| {
+        let reported =
+            it.status.as_ref().and_then(|it| it.node_info.as_ref()?.kubelet_version.parse().ok());
+        reported.as_ref() == Some(version) && it.is_ready()
+            || !observed.registration(name).is_some_and(Node::is_ready)
+    };
+    let reported = timeout(REPORT_LIMIT, wait_for(&nodes, &own, has_version)).await.map_err(|_| {
+        Error::of(ErrorKind::TimedOut, "its new kubelet does not report it Ready").with_hint(
+            format!(
+                "see `rekind doctor --name {}`; to do without the node, delete it",
+                observed.cluster.name()
+            ),
+        )
+    });
+    reported?.map(drop)
+}
+
+/// Otherwise a drain would only stop its pods, or wait for ever on a disruption budget.
+fn has_room_elsewhere(observed: &Observed, node: &Node) -> bool {
+    let takes_pods =
+        |it: &Node| it.is_ready() && it.taints().iter().all(|it| it.effect == "PreferNoSchedule");
+    let mut nodes = observed.api.iter().flat_map(|api| &api.nodes);
+    nodes.any(|other| other.name_any() != node.name_any() && takes_pods(other))
+}
+
+async fn run_kubeadm(
+    observed: &Observed,
+    config: &Config,
+    node: &NodeConfig,
+    target: &KubernetesVersion,
+) -> Result<()> {
+    let (cluster, name) = (&observed.cluster, &node.name);
+    let (engine, bring_up) = (cluster.engine(), BringUp::new(cluster.engine(), name));
+    let is_first = node.role == Role::ControlPlane
+        && observed.control_planes().all(|(_, it)| it.version().is_ok_and(|it| it < *target));
+    let mut arguments = match is_first {
+        true => vec![
+            "apply".into(),
+            target.to_string(),
+            "--yes".into(),
+            // The user has named the image.
+            "--allow-experimental-upgrades".into(),
+        ],
+        false => vec!["node".to_owned()],
+    };
+    arguments.push(IGNORED_CHECKS.into());
+    arguments
+        .extend(patches(config, observed.status_of(name)?)?.map(|it| format!("--patches={it}")));
+
+    let survey = bring_up.describe().await?;
+    if node.role == Role::ControlPlane {
+        spare_requests(observed, config, name).await?;
+    }
+    let upgraded = run_script(script(engine, name, "upgrade", &arguments), name).await;
+    upgraded.map_err(|error| {
+        error.with_hint("kubeadm has put back what it had replaced, and the cluster runs on: remove the cause, and repeat this command")
+    })?;
+    bring_up.mend_probes().await?;
+    let new = Survey { version: target.clone(), ..survey.clone() };
+    settings::write_kubelet_flags(cluster.shell(name), [(config, &survey), (config, &new)]).await?;
+    run_script(script(engine, name, "activate", &[]), name).await.map(drop)
+}
+
+/// kubeadm forgets a node's directory of patches, and would write its manifests without them.
+fn patches(config: &Config, node: &NodeStatus) -> Result<Option<String>> {
+    let is_first = node.hostname() == config.first_control_plane_name();
+    let kind = if is_first { "InitConfiguration" } else { "JoinConfiguration" };
+    let own = yaml::parse_all(node.text(KUBEADM_CONF))?.into_iter().find(|it| it["kind"] == kind);
+    Ok(own.map(|it| it["patches"]["directory"].text().to_owned()).filter(|it| !it.is_empty()))
+}
+
+/// Takes a control plane out of the load balancer, whose health checks would notice only after a request had failed.
+async fn spare_requests(observed: &Observed, config: &Config, name: &str) -> Result<()> {
+    let others =
+        observed.members().filter(|it| it.container.is_control_plane() && it.name() != name);
+    let first_address = |addresses: Vec<IpAddr>| {
+        Some(of_family(config.networking.family, &addresses).first()?.to_string())
+    };
+    let hosts = Vec::from_iter(others.filter_map(|it| first_address(it.addresses())));
+    let Some(balancer) = observed.load_balancer.as_ref().filter(|_| !hosts.is_empty()) else {
+        return Ok(());
+    };
+    let files = load_balancer::files_for(config, hosts.into_iter());
+    endpoint::configure(observed.cluster.engine(), balancer.container.name(), &files).await
+}
