@@ -19,9 +19,12 @@ fn row(argument: &Arg) -> String {
     let value = value.filter(|_| argument.get_action().takes_values()).map(ToString::to_string);
     let long = argument.get_long().map(|name| format!("--{name}"));
     let short = argument.get_short().map(|letter| format!("-{letter},"));
-    let joint = if argument.is_require_equals_set() { "=" } else { " " };
     let flag = Vec::from_iter(short.into_iter().chain(long)).join(" ");
-    let usage = Vec::from_iter([flag].into_iter().filter(|it| !it.is_empty()).chain(value.clone()));
+    let usage = match &value {
+        Some(value) if argument.is_require_equals_set() => format!("{flag}[={value}]"),
+        Some(value) => format!("{flag} {value}").trim_start().into(),
+        None => flag,
+    };
     let mut help = argument.get_help().map(ToString::to_string).unwrap_or_default();
     let choices =
         Vec::from_iter(argument.get_possible_values().iter().map(|it| it.get_name().to_owned()));
@@ -31,7 +34,7 @@ fn row(argument: &Arg) -> String {
     if let (Some(_), [default]) = (value, argument.get_default_values()) {
         help += &format!(" [default: {}]", default.display());
     }
-    format!("| `{}` | {} |\n", usage.join(joint), help.replace('|', r"\|"))
+    format!("| `{usage}` | {} |\n", help.replace('|', r"\|"))
 }
 
 fn table<'a>(arguments: impl Iterator<Item = &'a Arg>) -> String {

@@ -111,7 +111,7 @@ fn one_that_fails_leaves_a_cluster_that_works() {
         "control-plane",
         "mv /etc/kubernetes/pki/apiserver-kubelet-client.crt /root/kept.crt",
     );
-    shell.output(&upgrade).failure().says("kubeadm upgrade").says("the cluster runs on");
+    shell.output(&upgrade).failure().says("kubeadm upgrade").says("should run on");
     assert_eq!(versions(&cluster), format!("{KUBERNETES} / {KUBERNETES}"));
     pods_talk(&cluster, "control-plane", "control-plane");
     in_node(

@@ -209,15 +209,13 @@ fn metrics_and_limits_go_on_and_off() {
             "[[ $(kubectl get nodes -o jsonpath={{..allocatable.cpu}},{{..allocatable.memory}}) {test} ]]"
         ))
     };
-    shell.run("rekind update cluster --cpus 1.9 --memory 3Gi");
+    shell.run("rekind update cluster --cpus 1.9 --memory 3Gi --metrics --wait 25m");
     assert_eq!(shell.run(limits), "190000 100000\n3221225472");
     is_allocatable("== 1900m,3Gi");
-    shell.run("rekind update cluster --without cpus --without memory");
+    assert!(shell.eventually("kubectl top nodes").contains("vm-control-plane"));
+
+    shell.run("rekind update cluster --without cpus --without memory --without metrics");
     assert_eq!(shell.run(limits), "max 100000\nmax");
     is_allocatable("== 2,*Ki");
-
-    shell.run("rekind update cluster --metrics --wait 25m");
-    assert!(cluster.kubectl("top nodes").contains("vm-control-plane"));
-    shell.run("rekind update cluster --without metrics");
     assert!(!cluster.kubectl("get apiservices,deployments --all-namespaces").contains("metrics"));
 }

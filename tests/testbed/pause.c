@@ -7,7 +7,10 @@ static void leave(int number) {
   _exit(0);
 }
 
-int main(void) {
+int main(int count, char **arguments) {
+  (void)arguments;
+  /* kubeadm's health check before an upgrade asks for the version, and waits for the end. */
+  if (count > 1) return 0;
   signal(SIGINT, leave);
   signal(SIGTERM, leave);
   signal(SIGCHLD, SIG_IGN);

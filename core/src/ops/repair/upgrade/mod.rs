@@ -23,9 +23,8 @@ use crate::util::json::Json;
 use crate::util::yaml;
 use crate::{Error, ErrorKind, Result, Step};
 
-/// A stock image lacks kubeadm's own `pause`, which the first two want. A container is no machine
-/// that the last knows.
-const IGNORED_CHECKS: &str = "--ignore-preflight-errors=CreateJob,ImagePull,SystemVerification";
+/// The first needs a pod network and room for a pod, and a container is no machine that the second knows.
+const IGNORED_CHECKS: &str = "--ignore-preflight-errors=CreateJob,SystemVerification";
 const REPORT_LIMIT: Duration = Duration::from_secs(600);
 
 /// `after` is the cluster's config with `node` as it is to be. Returns its new version.
@@ -117,7 +116,10 @@ async fn run_kubeadm(
     }
     let upgraded = run_script(script(engine, name, "upgrade", &arguments), name).await;
     upgraded.map_err(|error| {
-        error.with_hint("kubeadm has put back what it had replaced, and the cluster runs on: remove the cause, and repeat this command")
+        error.with_hint(format!(
+            "kubeadm puts back a component that does not start, so the cluster should run on: remove the cause, and repeat \
+             this command. If it does not, the former manifests and etcd's data are in /etc/kubernetes/tmp of {name}"
+        ))
     })?;
     bring_up.mend_probes().await?;
     let new = Survey { version: target.clone(), ..survey.clone() };
