@@ -118,6 +118,7 @@ fn a_replaced_node_keeps_its_name_address_and_data(engine: &str) {
         "mkdir /data; echo kept | tee /data/file /var/local/file /tmp/file",
     );
     let identity = "rekind get nodes -o json | jq -c '.[] | .addresses, (.ports[] | select(.containerPort == 6443))'
+        $ENGINE inspect replaced-control-plane | grep -o 'dev.rekind.creation.*'
         kubectl get nodes,pods -o jsonpath={.items[*].metadata.uid}";
     let before = shell.run(identity);
     let is_whole = || {

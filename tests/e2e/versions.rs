@@ -6,9 +6,8 @@ use rekind_tests::{
     BUSYBOX_IMAGE, Cluster, KUBERNETES, NEXT_IMAGE, NODE_IMAGE, STOCK_IMAGE, Shell,
 };
 
-use crate::checks::{
-    PAGE, RESTORE, all_ready, dev_on, fetch_in_pod, in_node, pods_talk, saved_and_deleted,
-};
+use crate::checks::{PAGE, all_ready, dev_on, fetch_in_pod, in_node, pods_talk, saved_and_deleted};
+use crate::clones::cloned;
 
 pub(crate) const NEXT: &str = "v1.37.3";
 
@@ -41,14 +40,14 @@ fn three_nodes_keep_a_stateful_sets_data() {
     shell.eventually(
         "for pod in db-0 db-1; do kubectl exec $pod -- sh -c 'hostname >/data/own'; done",
     );
-    let has_data = || {
+    let has_data = |cluster: &Cluster| {
         assert_eq!(
-            shell.eventually(
+            cluster.shell().eventually(
                 "kubectl exec db-0 -- cat /data/own; kubectl exec db-1 -- cat /data/own"
             ),
             "db-0\ndb-1"
         );
-        assert_eq!(fetch_in_pod(&cluster, "web.default"), PAGE);
+        assert_eq!(fetch_in_pod(cluster, "web.default"), PAGE);
     };
     shell.output(format!("{upgrade} --nodes worker")).failure().says("every control plane first");
     shell
@@ -64,22 +63,22 @@ fn three_nodes_keep_a_stateful_sets_data() {
         kill -KILL $!; {some}"
     ));
     assert_eq!(versions(&cluster), format!("{NEXT} {NEXT} {KUBERNETES} / {NEXT}"));
-    has_data();
+    has_data(&cluster);
 
     shell.run(format!("{upgrade} --workers 3 --wait 5m"));
     assert_eq!(versions(&cluster), format!("{NEXT} {NEXT} {NEXT} {NEXT} / {NEXT}"));
     assert!(!cluster.kubectl("get nodes").contains("SchedulingDisabled"));
     shell.run("kubectl -n kube-system rollout status daemonset/kube-proxy --timeout 2m; rekind update cluster --workers 2");
-    has_data();
+    has_data(&cluster);
     shell
         .output(format!("rekind update cluster --image {NODE_IMAGE}"))
         .failure()
         .says("only upgrades");
 
     let _snapshot = saved_and_deleted(&cluster);
-    shell.run(format!("{RESTORE} --wait 5m"));
-    assert_eq!(versions(&cluster), format!("{NEXT} {NEXT} {NEXT} / {NEXT}"));
-    has_data();
+    let clone = cloned("stateful", "copied");
+    assert_eq!(versions(&clone), format!("{NEXT} {NEXT} {NEXT} / {NEXT}"));
+    has_data(&clone);
 }
 
 #[test]
@@ -105,7 +104,7 @@ fn one_that_fails_leaves_a_cluster_that_works() {
     let cluster = patient().cluster("refusing").create("--wait 2m");
     let (shell, upgrade) =
         (cluster.shell(), format!("rekind update cluster --image {NEXT_IMAGE} --wait 3m"));
-    // kubeadm renews the certificates, and then has to put back what it has replaced.
+    // kubeadm has replaced etcd by the time that it misses this.
     in_node(
         &cluster,
         "control-plane",
@@ -113,12 +112,12 @@ fn one_that_fails_leaves_a_cluster_that_works() {
     );
     shell.output(&upgrade).failure().says("kubeadm upgrade").says("should run on");
     assert_eq!(versions(&cluster), format!("{KUBERNETES} / {KUBERNETES}"));
-    pods_talk(&cluster, "control-plane", "control-plane");
     in_node(
         &cluster,
         "control-plane",
         "mv /root/kept.crt /etc/kubernetes/pki/apiserver-kubelet-client.crt",
     );
+    pods_talk(&cluster, "control-plane", "control-plane");
     shell.run(upgrade);
     assert_eq!(versions(&cluster), format!("{NEXT} / {NEXT}"));
 }

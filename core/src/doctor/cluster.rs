@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use rekind_plugin_api::message::Location;
 use tokio::net::TcpStream;
 
-use super::Finding;
+use super::{Finding, failures};
 use crate::cluster::compare::{Difference, Impact, Repair, Stage, compare};
 use crate::cluster::observe::{Depth, Observed, observe};
 use crate::cluster::{Cluster, access};
@@ -27,16 +27,7 @@ pub(super) async fn examine(cluster: &Cluster) -> Vec<Finding> {
         Err(error) => return vec![Finding::from_error(&error).named("containers")],
     };
     let mut differences = compare(&observed);
-    let is_excused = |it: &Difference| match it.repair {
-        Repair::Start => observed
-            .node(&it.container)
-            .is_some_and(|it| observed.failures.is_stopped(&it.container)),
-        Repair::Revive | Repair::AwaitEtcd => {
-            observed.api.is_err() && is_api_down_on_request(&observed)
-        }
-        _ => false,
-    };
-    differences.retain(|it| !is_excused(it));
+    differences.retain(|it| !failures::explain(&observed, it));
     let of = |stages: &[Stage]| {
         Vec::from_iter(differences.iter().filter(|it| stages.contains(&it.stage)).cloned())
     };
@@ -72,7 +63,7 @@ pub(super) async fn examine(cluster: &Cluster) -> Vec<Finding> {
         .named("network"),
     ];
     findings.extend(objects);
-    findings.extend(failures(&observed).map(|it| it.named("failures")));
+    findings.extend(failures::finding(&observed).map(|it| it.named("failures")));
     findings.extend(unrepaired(cluster, &of(&[Stage::Update])).map(|it| it.named("update")));
     for daemon in
         cluster.daemons(observed.recorded.as_ref().ok()).into_iter().filter(|it| !it.is_serving())
@@ -81,29 +72,6 @@ pub(super) async fn examine(cluster: &Cluster) -> Vec<Finding> {
         findings.push(finding.so(daemon.absence).remedy(cluster.start_hint()).named(daemon.verb));
     }
     findings
-}
-
-/// Those that were asked for, unless there are none. What follows from them is in no other finding.
-fn failures(observed: &Observed) -> Option<Finding> {
-    let (cluster, failures) = (&observed.cluster, &observed.failures);
-    let failed = cluster.nodes().iter().filter_map(|it| Some((it, failures.of_node(cluster, it)?)));
-    let (descriptions, remedies): (Vec<_>, Vec<_>) = failed
-        .map(|(node, failure)| {
-            let description =
-                format!("{} is {} on request", node.name(), failure.replace(':', " from "));
-            (description, failures.remedy(cluster, node))
-        })
-        .unzip();
-    (!remedies.is_empty())
-        .then(|| Finding::warning(list(&descriptions)).remedy(remedies.join("; ")))
-}
-
-/// Whether the control planes that are left alone are too few for a quorum.
-fn is_api_down_on_request(observed: &Observed) -> bool {
-    let control_planes = observed.nodes.iter().filter(|it| it.container.is_control_plane());
-    let (failing, others): (Vec<_>, Vec<_>) =
-        control_planes.partition(|it| observed.fails_on_request(it.name()));
-    !failing.is_empty() && failing.len() >= others.len()
 }
 
 /// The differences as one finding, unless there are none.
@@ -159,7 +127,7 @@ async fn containers(observed: &Observed, mut differences: Vec<Difference>) -> Fi
 
 async fn services(observed: &Observed, differences: Vec<Difference>) -> Finding {
     let cluster = &observed.cluster;
-    if observed.api.is_err() && is_api_down_on_request(observed) {
+    if failures::keep_api_down(observed) {
         return Finding::unknown(DOWN_ON_REQUEST);
     }
     let untouched = observed.running_members().filter(|(node, _)| !observed.fails_on_request(node));
@@ -210,7 +178,7 @@ async fn objects(observed: &Observed) -> Vec<Finding> {
     if observed.control_planes().next().is_none() {
         return vec![Finding::unknown("no control plane is running").named("api")];
     }
-    if observed.api.is_err() && is_api_down_on_request(observed) {
+    if failures::keep_api_down(observed) {
         return vec![Finding::unknown(DOWN_ON_REQUEST).named("api")];
     }
     let failing = observed.nodes.iter().filter(|it| observed.fails_on_request(it.name()));

@@ -2,6 +2,7 @@
 
 mod checks;
 mod cluster;
+mod failures;
 mod finding;
 mod machine;
 

@@ -4,9 +4,9 @@ use std::pin::pin;
 
 use super::claim::CreateOptions;
 use super::provision::join;
-use super::repair::{Repairs, members};
+use super::repair::{Repairs, endpoint, members};
+use crate::cluster::Cluster;
 use crate::cluster::observe::{Depth, Observed, observe};
-use crate::cluster::{Cluster, access};
 use crate::config::{self, Overrides};
 use crate::kubernetes::{Readiness, readiness};
 use crate::model::{NodeRole, Role};
@@ -102,8 +102,7 @@ async fn behind_load_balancer(
             .await?;
         observed = repairs.observe_and_repair(Depth::Api, |_| true).await?;
     }
-    options.kubeconfigs.merge(&access::kubeconfig(&observed.cluster, false).await?).await?;
-    observed.cluster.reporter().note("The kubeconfig has the port of the API's load balancer");
+    endpoint::lead_user_to_load_balancer(&observed.cluster, &options.kubeconfigs).await?;
     Ok(observed)
 }
 

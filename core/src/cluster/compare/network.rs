@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use super::{Differences, Impact, Repair, Stage};
-use crate::cluster::observe::{Observed, ObservedNode};
+use crate::cluster::observe::Observed;
 use crate::model::paths::HOSTS;
 use crate::model::{Config, NodeStatus, addresses};
 use crate::plan::peers::{self, Faults};
@@ -42,14 +42,8 @@ pub(super) fn compare_endpoint(observed: &Observed, desired: &Config, found: &mu
         return;
     };
     let family = desired.networking.family;
-    let host = |node: &ObservedNode| {
-        of_family(family, &node.container.addresses())
-            .first()
-            .map_or(node.name().into(), IpAddr::to_string)
-    };
-    let hosts = BTreeSet::from_iter(
-        observed.members().filter(|it| it.container.is_control_plane()).map(host),
-    );
+    let control_planes = observed.members().filter(|it| it.container.is_control_plane());
+    let hosts = BTreeSet::from_iter(control_planes.map(|it| it.backend(family)));
     match &balancer.inside {
         Some(Ok(backends)) if load_balancer::hosts_in(backends) != hosts => {
             let repair =

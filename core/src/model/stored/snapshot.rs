@@ -64,6 +64,9 @@ pub(crate) struct SavedContainer {
     /// Whether it had a volume for state that its config mounts from the host. A restore gives it one anyway.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_detached: bool,
+    /// The label of a container that is being replaced, which the next one gets.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub creation: String,
     /// Of its archive, as that is stored.
     pub bytes: u64,
     pub crc32: u32,

@@ -9,7 +9,9 @@ use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
 
 use crate::cluster::observe::Observed;
+use crate::cluster::{Cluster, access};
 use crate::engine::Engine;
+use crate::host::kubeconfig::Kubeconfigs;
 use crate::kubernetes::{ApiClient, SYSTEM_NAMESPACE, unless_overtaken};
 use crate::model::files::archive;
 use crate::model::paths::{KUBEADM_CONF, KUBECONFIGS};
@@ -36,6 +38,16 @@ pub(super) async fn replace(provision: &Provision<'_>, observed: &Observed) -> R
         "the API's load balancer is recreated, on its old port if that is known and free",
         hint,
     );
+    Ok(())
+}
+
+/// For a cluster that has just got one.
+pub(crate) async fn lead_user_to_load_balancer(
+    cluster: &Cluster,
+    kubeconfigs: &Kubeconfigs,
+) -> Result<()> {
+    kubeconfigs.merge(&access::kubeconfig(cluster, false).await?).await?;
+    cluster.reporter().note("The kubeconfig has the port of the API's load balancer");
     Ok(())
 }
 

@@ -101,6 +101,7 @@ async fn park(observed: &Observed, node: &ObservedNode) -> Result<Snapshot> {
         ports: node.details.ports.clone(),
         shares_layers: node.container.label(labels::LAYER_STORE).is_some(),
         is_detached: node.container.label(labels::DETACHED).is_some(),
+        creation: node.container.label(labels::CREATION).unwrap_or_default().into(),
         bytes,
         crc32,
     };
@@ -166,8 +167,9 @@ async fn launch(
 ) -> Result<()> {
     let (engine, manifest, name) = (cluster.engine(), &parked.manifest, &node.name);
     let saved = manifest.containers.get(name).ok_or_else(|| parked.damaged("it lacks the node"))?;
-    // Not the one that the journal names, or a cluster of one node would pass for half made.
-    let provision = Provision::new(engine, cluster.name())?;
+    // By that label the journal knows a half-made cluster, and `run cluster` its own.
+    let mut provision = Provision::new(engine, cluster.name())?;
+    provision.id.clone_from(&saved.creation);
     let image = manifest.images.keys().next().unwrap_or(&node.image).clone();
     let mut alone = config.with_only(vec![NodeConfig { image, ..node.clone() }]);
     alone.settings.registry_logins.clear();

@@ -4,10 +4,10 @@ mod check;
 
 use super::daemons;
 use super::provision::registries;
-use super::repair::{Repairs, revive};
+use super::repair::{Repairs, endpoint, revive};
 use crate::cluster::compare::{Difference, Stage};
 use crate::cluster::observe::{Depth, Observed, observe};
-use crate::cluster::{Cluster, PendingUpdate, access};
+use crate::cluster::{Cluster, PendingUpdate};
 use crate::config::Update;
 use crate::host::Note;
 use crate::host::kubeconfig::Kubeconfigs;
@@ -72,8 +72,7 @@ pub async fn update_cluster(
     let now = observe(cluster, Depth::Api).await?;
     let started = daemons::start_all(&now.cluster, now.recorded.as_ref().ok()).await;
     if now.load_balancer.is_some() && !had_load_balancer {
-        options.kubeconfigs.merge(&access::kubeconfig(&now.cluster, false).await?).await?;
-        cluster.reporter().note("The kubeconfig has the port of the API's load balancer");
+        endpoint::lead_user_to_load_balancer(&now.cluster, &options.kubeconfigs).await?;
     }
     let has_changed = outcome.and_then(|it| started.map(|()| it))? || is_resumed;
     if has_changed { revive::readiness(&now).await.map(Some) } else { Ok(None) }

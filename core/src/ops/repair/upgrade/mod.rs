@@ -2,7 +2,6 @@
 
 mod release;
 
-use std::net::IpAddr;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Node;
@@ -14,11 +13,11 @@ use self::release::script;
 use super::{endpoint, settings};
 use crate::cluster::observe::Observed;
 use crate::kubernetes::objects::NodeExt;
-use crate::kubernetes::{drain, wait_for};
+use crate::kubernetes::{drain, nodes, wait_for};
 use crate::model::paths::KUBEADM_CONF;
-use crate::model::{Config, KubernetesVersion, NodeConfig, NodeStatus, Role, Survey};
+use crate::model::{Config, KubernetesVersion, NodeConfig, NodeFile, NodeStatus, Role, Survey};
 use crate::node::{BringUp, run_script};
-use crate::plan::{load_balancer, of_family};
+use crate::plan::{self, load_balancer};
 use crate::util::json::Json;
 use crate::util::yaml;
 use crate::{Error, ErrorKind, Result, Step};
@@ -61,11 +60,11 @@ pub(super) async fn await_kubelet(
     version: &KubernetesVersion,
 ) -> Result<()> {
     let (nodes, own) = (observed.api()?.client.all(), observed.status_of(name)?.node_name());
+    let was_ready = observed.registration(name).is_some_and(Node::is_ready);
     let has_version = |it: &Node| {
         let reported =
             it.status.as_ref().and_then(|it| it.node_info.as_ref()?.kubelet_version.parse().ok());
-        reported.as_ref() == Some(version) && it.is_ready()
-            || !observed.registration(name).is_some_and(Node::is_ready)
+        reported.as_ref() == Some(version) && (it.is_ready() || !was_ready)
     };
     let reported = timeout(REPORT_LIMIT, wait_for(&nodes, &own, has_version)).await.map_err(|_| {
         Error::of(ErrorKind::TimedOut, "its new kubelet does not report it Ready").with_hint(
@@ -111,6 +110,10 @@ async fn run_kubeadm(
         .extend(patches(config, observed.status_of(name)?)?.map(|it| format!("--patches={it}")));
 
     let survey = bring_up.describe().await?;
+    let new = Survey { version: target.clone(), ..survey.clone() };
+    // A later kubeadm would refuse the file as it is, and a clone gets its certificates from it.
+    let documents =
+        plan::documents(config, node, &new, engine.name(), &nodes::new_bootstrap_token()?)?;
     if node.role == Role::ControlPlane {
         spare_requests(observed, config, name).await?;
     }
@@ -122,7 +125,7 @@ async fn run_kubeadm(
         ))
     })?;
     bring_up.mend_probes().await?;
-    let new = Survey { version: target.clone(), ..survey.clone() };
+    cluster.shell(name).write(&[NodeFile::secret(KUBEADM_CONF, documents.to_yaml()?)]).await?;
     settings::write_kubelet_flags(cluster.shell(name), [(config, &survey), (config, &new)]).await?;
     run_script(script(engine, name, "activate", &[]), name).await.map(drop)
 }
@@ -139,10 +142,7 @@ fn patches(config: &Config, node: &NodeStatus) -> Result<Option<String>> {
 async fn spare_requests(observed: &Observed, config: &Config, name: &str) -> Result<()> {
     let others =
         observed.members().filter(|it| it.container.is_control_plane() && it.name() != name);
-    let first_address = |addresses: Vec<IpAddr>| {
-        Some(of_family(config.networking.family, &addresses).first()?.to_string())
-    };
-    let hosts = Vec::from_iter(others.filter_map(|it| first_address(it.addresses())));
+    let hosts = Vec::from_iter(others.map(|it| it.backend(config.networking.family)));
     let Some(balancer) = observed.load_balancer.as_ref().filter(|_| !hosts.is_empty()) else {
         return Ok(());
     };

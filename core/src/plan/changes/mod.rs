@@ -1,10 +1,9 @@
 //! The changes that lead from a cluster's config to the one that is wanted.
 
-use rekind_plugin_api::message::Mount;
+mod fixed;
 
-use super::mounts;
+pub(crate) use self::fixed::check_changeable;
 use crate::model::{Config, NodeConfig, PortForward, Resources, Role, Settings};
-use crate::{Error, ErrorKind, Result};
 
 /// A part of a config that is changed as one.
 #[derive(Debug, Clone, PartialEq)]
@@ -56,6 +55,11 @@ pub(crate) fn changes(current: &Config, wanted: &Config) -> Vec<Change> {
     let mut nodes = Vec::from_iter(wanted.nodes.iter());
     nodes.sort_by_key(|node| node.role == Role::Worker);
     nodes.iter().for_each(|node| list.node(node));
+    // Only once they have been seen to work.
+    list.add(Aspect::Defaults, "record the mounts and limits for later nodes".into(), |it| {
+        it.settings.resources.clone_from(&wanted.settings.resources);
+        it.settings.mounts.clone_from(&wanted.settings.mounts);
+    });
     for node in nodes.iter().filter(|it| current.node(&it.name).is_none()) {
         if node.role == Role::ControlPlane && list.config.load_balancer_name().is_none() {
             let description = "put a load balancer in front of the API".into();
@@ -103,10 +107,11 @@ impl Changes<'_> {
         let hosts = |what: &str, old: &[String], new: &[String]| {
             format!("change the {what} from {} to {}", listed(old), listed(new))
         };
-        add(Aspect::Defaults, "record the settings for containers that come later".into(), &|it| {
-            (it.resources, it.mounts) = (new.resources.clone(), new.mounts.clone());
-            it.registry_image.clone_from(&new.registry_image);
-        });
+        let image = format!(
+            "make later registries and caches of {}",
+            listed(new.registry_image.as_slice())
+        );
+        add(Aspect::Defaults, image, &|it| it.registry_image.clone_from(&new.registry_image));
         let count = |settings: &Settings| settings.ca_certificates.len();
         let trust =
             format!("trust {} added CA certificate(s), in place of {}", count(new), count(&old));
@@ -207,51 +212,4 @@ fn container_differences(old: &NodeConfig, new: &NodeConfig) -> Vec<String> {
         .chain(taken)
         .chain(given)
         .collect()
-}
-
-/// Fails, and names them all, if the two differ in what is fixed once a cluster is made.
-pub(crate) fn check_changeable(current: &Config, wanted: &Config) -> Result<()> {
-    let (old, new) = (&current.networking, &wanted.networking);
-    let (before, after) = (&current.settings, &wanted.settings);
-    let fields = [
-        ("networking.ipFamily", old.family != new.family),
-        ("networking.apiServerAddress", old.api_address != new.api_address),
-        ("networking.apiServerPort", old.api_port != new.api_port),
-        ("networking.podSubnet", old.pod_subnets != new.pod_subnets),
-        ("networking.serviceSubnet", old.service_subnets != new.service_subnets),
-        ("networking.kubeProxyMode", old.proxy_mode != new.proxy_mode),
-        ("networking.disableDefaultCNI", old.default_cni != new.default_cni),
-        ("networking.dnsSearch", old.dns_search != new.dns_search),
-        ("featureGates", current.feature_gates != wanted.feature_gates),
-        ("runtimeConfig", current.runtime_config != wanted.runtime_config),
-        ("kubeadmConfigPatches", current.kubeadm_patches != wanted.kubeadm_patches),
-        ("containerdConfigPatches", current.containerd_patches != wanted.containerd_patches),
-        ("kubeadmAPIVersion", before.prefer_v1beta4 != after.prefer_v1beta4),
-        ("loadBalancerImage", before.load_balancer_image != after.load_balancer_image),
-        ("userNamespaces", before.user_namespaces != after.user_namespaces),
-        ("layerStore", before.has_no_layer_store != after.has_no_layer_store),
-        ("subnet", before.subnet != after.subnet),
-        ("fromSnapshot", after.from_snapshot.is_some()),
-    ];
-    let mut fixed = Vec::from_iter(fields.iter().filter(|it| it.1).map(|it| it.0.to_owned()));
-    for (old, new) in current.nodes.iter().filter_map(|it| Some((it, wanted.node(&it.name)?))) {
-        if old.kubeadm_patches != new.kubeadm_patches {
-            fixed.push(format!("the kubeadmConfigPatches of {}", old.name));
-        }
-        let (before, after) = (mounts::foundations(current, old), mounts::foundations(wanted, new));
-        let describe = |mount: &&Mount| {
-            format!(
-                "the mount at {} of {}, which covers the node's own files",
-                mount.target, old.name
-            )
-        };
-        fixed.extend(lacking(&before, &after).chain(lacking(&after, &before)).map(describe));
-    }
-    fixed.dedup();
-    if fixed.is_empty() {
-        return Ok(());
-    }
-    let message = format!("this cannot change in a cluster that exists: {}", fixed.join("; "));
-    Err(Error::of(ErrorKind::InvalidInput, message)
-        .with_hint("leave it as the cluster was made, or make the cluster anew"))
 }
