@@ -146,15 +146,21 @@ impl Game {
     }
 
     fn update(&mut self) -> &'static str {
-        let mount = format!("--mount {}:/mounted", self.cluster.scratch().path());
-        let (flags, seconds) = match self.below(5) {
-            0 => (mount, 15.0),
-            1 => ("--without mount".into(), 15.0),
-            2 => (format!("--registry={} --engine-images", self.port + 10), 4.0),
-            3 => ("--without registry --without engine-images".into(), 3.0),
-            _ => (format!("--control-planes 1 --workers {}", self.below(2)), 10.0),
+        let (on, off, seconds) = match self.below(3) {
+            0 => (
+                format!("--mount {}:/mounted", self.cluster.scratch().path()),
+                "--without mount",
+                15.0,
+            ),
+            1 => (
+                format!("--registry={} --engine-images", self.port + 10),
+                "--without registry --without engine-images",
+                4.0,
+            ),
+            _ => ("--workers 1".into(), "--workers 0", 10.0),
         };
-        let command = format!("rekind update cluster {flags}");
+        let is_off = self.lines(&format!("rekind update cluster {off} --dry-run")).is_empty();
+        let command = format!("rekind update cluster {}", if is_off { &on } else { off });
         if self.below(2) == 0 {
             self.finish_by_repeating("", &command, seconds, "");
         } else if !self.interrupt(&command, seconds) {
