@@ -19,7 +19,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        stages: [lint unit, sandbox, stock, vm, faults, updates, engines, machine, clients, metrics]
+        stages: [lint unit, sandbox, features, stock, vm, faults, updates, engines, machine, clients, metrics]
         include:
           - stages: stock
             image: docker://docker.io/kindest/node:v1.37.0@sha256:a1ed56cfb0e7b93589bdf97c8cd566405a265939e3620fc4f5de89adff580ae5
