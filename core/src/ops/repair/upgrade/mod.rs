@@ -4,16 +4,17 @@ mod release;
 
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::ResourceExt;
-use tokio::time::timeout;
+use kube::api::ListParams;
+use tokio::time::{Instant, sleep, timeout};
 
 pub(crate) use self::release::Release;
 use self::release::script;
 use super::{endpoint, settings};
 use crate::cluster::observe::Observed;
-use crate::kubernetes::objects::NodeExt;
-use crate::kubernetes::{drain, nodes, wait_for};
+use crate::kubernetes::objects::{NodeExt, PodExt};
+use crate::kubernetes::{ApiClient, SYSTEM_NAMESPACE, drain, nodes, wait_for};
 use crate::model::paths::KUBEADM_CONF;
 use crate::model::{Config, KubernetesVersion, NodeConfig, NodeFile, NodeStatus, Role, Survey};
 use crate::node::{BringUp, run_script};
@@ -25,6 +26,7 @@ use crate::{Error, ErrorKind, Result, Step};
 /// The first needs a pod network and room for a pod, and a container is no machine that the second knows.
 const IGNORED_CHECKS: &str = "--ignore-preflight-errors=CreateJob,SystemVerification";
 const REPORT_LIMIT: Duration = Duration::from_secs(600);
+const SETTLING: Duration = Duration::from_secs(10);
 
 /// `after` is the cluster's config with `node` as it is to be. Returns its new version.
 pub(super) async fn node(
@@ -59,22 +61,48 @@ pub(super) async fn await_kubelet(
     name: &str,
     version: &KubernetesVersion,
 ) -> Result<()> {
-    let (nodes, own) = (observed.api()?.client.all(), observed.status_of(name)?.node_name());
+    let own = observed.status_of(name)?.node_name();
     let was_ready = observed.registration(name).is_some_and(Node::is_ready);
     let has_version = |it: &Node| {
         let reported =
             it.status.as_ref().and_then(|it| it.node_info.as_ref()?.kubelet_version.parse().ok());
         reported.as_ref() == Some(version) && (it.is_ready() || !was_ready)
     };
-    let reported = timeout(REPORT_LIMIT, wait_for(&nodes, &own, has_version)).await.map_err(|_| {
-        Error::of(ErrorKind::TimedOut, "its new kubelet does not report it Ready").with_hint(
-            format!(
-                "see `rekind doctor --name {}`; to do without the node, delete it",
-                observed.cluster.name()
-            ),
-        )
-    });
-    reported?.map(drop)
+    let api = &observed.api()?.client;
+    let wait = async {
+        wait_for(&api.all(), &own, has_version).await?;
+        if observed.control_planes().any(|(it, _)| it == name) {
+            await_components(api, &own).await;
+        }
+        Ok(())
+    };
+    let doctor = format!("see `rekind doctor --name {}`", observed.cluster.name());
+    timeout(REPORT_LIMIT, wait).await.map_err(|_| {
+        Error::of(ErrorKind::TimedOut, "it does not become ready with its new kubelet")
+            .with_hint(format!("{doctor}; to do without the node, delete it"))
+    })?
+}
+
+/// A kubelet of another release may take the static pods for new ones, and start them again. Nothing
+/// tells whether it will, so they must stay ready for a while.
+async fn await_components(api: &ApiClient, node: &str) {
+    let own =
+        ListParams::default().labels("tier=control-plane").fields(&format!("spec.nodeName={node}"));
+    let mut since = Instant::now();
+    while since.elapsed() < SETTLING {
+        let pods = api
+            .within::<Pod>(SYSTEM_NAMESPACE)
+            .list(&own)
+            .await
+            .map(|it| it.items)
+            .unwrap_or_default();
+        if !pods.iter().any(|it| it.name_any().starts_with("kube-apiserver"))
+            || !pods.iter().all(Pod::is_ready)
+        {
+            since = Instant::now();
+        }
+        sleep(Duration::from_secs(1)).await;
+    }
 }
 
 /// Otherwise a drain would only stop its pods, or wait for ever on a disruption budget.
