@@ -150,3 +150,21 @@ pub(super) async fn finish_init(
 pub(super) async fn install(api: &ApiClient, objects: &[Value]) -> Result<()> {
     create_all(api, objects).await.context("the image's manifest")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_probes_of_coredns_are_hastened_unless_they_are_patched() {
+        let periods = |container| {
+            let tuned = with_prompt_probes(object(container).unwrap())?;
+            Some([tuned.startup_probe?.period_seconds?, tuned.readiness_probe?.period_seconds?])
+        };
+        let every = |seconds| json!({ "httpGet": { "port": 8181 }, "periodSeconds": seconds });
+        assert_eq!(periods(json!({ "readinessProbe": every(10) })), Some([1, 3]));
+        assert_eq!(periods(json!({ "readinessProbe": every(20) })), Some([1, 20]));
+        assert_eq!(periods(json!({ "readinessProbe": every(10), "startupProbe": every(5) })), None);
+        assert_eq!(periods(json!({})), None);
+    }
+}

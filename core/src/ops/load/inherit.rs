@@ -110,3 +110,35 @@ async fn send<F: Future<Output = Result<()>>>(
     let as_they_are = |images: Vec<Listed>| images;
     Error::gather_from(transfer::send(archive, as_they_are, stores, reporter).await?.outcomes)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each image is unpacked, and has these labels on its manifest.
+    fn inventory(images: &[(&str, &str, &str)]) -> Inventory {
+        let names = images.iter().map(|(name, digest, _)| format!("{name} type {digest}\n"));
+        let blobs = images.iter().map(|(_, digest, label)| {
+            format!("{digest}\tcontainerd.io/gc.ref.snapshot.native=x,{label}\n")
+        });
+        let (names, blobs) = (String::from_iter(names), String::from_iter(blobs));
+        Inventory::parse(&format!("REF\n{names}\nDIGEST\n{blobs}"))
+    }
+
+    #[test]
+    fn what_was_loaded_is_copied_and_what_was_pulled_or_preloaded_is_not() {
+        let own =
+            inventory(&[("registry.k8s.io/pause:3", "a", ""), ("registry.k8s.io/etcd:2", "b", "")]);
+        let other = inventory(&[
+            ("registry.k8s.io/pause:3", "a", ""),
+            ("registry.k8s.io/etcd:1", "c", ""),
+            ("localhost/web:1", "d", ""),
+            ("sha256:1111", "d", ""),
+            ("import-2026-01-01@sha256:2222", "d", ""),
+            ("localhost/rekind-loading:1-0", "d", ""),
+            ("depot.test/private:1", "e", "containerd.io/distribution.source.depot.test=private"),
+        ]);
+        assert_eq!(lacking(&own, &other, true), ["localhost/web:1", "registry.k8s.io/etcd:1"]);
+        assert_eq!(lacking(&own, &other, false), ["localhost/web:1"]);
+    }
+}
