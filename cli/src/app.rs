@@ -62,5 +62,8 @@ fn providers(program: Program, terminal: &Terminal) -> Providers {
     #[cfg(feature = "builtin-nerdctl")]
     let providers = providers
         .builtin("nerdctl", rekind_plugin_api::provider_entry!(rekind_nerdctl::DEFINITION));
+    #[cfg(feature = "builtin-kubernetes")]
+    let providers = providers
+        .builtin("kubernetes", rekind_plugin_api::provider_entry!(rekind_kubernetes::DEFINITION));
     providers
 }

@@ -111,6 +111,9 @@ methods! {
     /// Needs [`capability::VOLUMES`].
     "volume.remove" => fn remove_volume(Named) -> Empty;
 
+    /// Fails if the engine is certain to refuse these containers, and makes nothing.
+    /// Needs [`capability::ADMIT`].
+    "container.admit" => fn admit_containers(Admit) -> Empty;
     /// Makes a container from an image that is present, without starting it.
     "container.create" => fn create_container(ContainerSpec) -> Empty;
     /// Makes a container run. One that is paused is resumed, and one that is stopping is started
@@ -136,6 +139,9 @@ methods! {
     /// Runs a command in a container, with the call's streams and no terminal.
     /// A command that fails is a call that succeeds.
     "container.exec" => fn exec(Exec) -> Exit;
+    /// Joins the call's input and output to a port of a container, until either side closes.
+    /// Needs [`capability::FORWARD`].
+    "container.forward" => fn forward_port(Forward) -> Empty;
     /// Stores a container's file system, without its volumes, as an image.
     /// Needs [`capability::COMMIT`].
     "container.commit" => fn commit_container(Commit) -> Empty;

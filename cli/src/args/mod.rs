@@ -29,7 +29,7 @@ pub(crate) struct Cli {
     #[command(subcommand)]
     pub command: Command,
 
-    /// The container engine: podman, docker, nerdctl or a plugin's name
+    /// The container engine: podman, docker, nerdctl, kubernetes or a plugin's name
     #[arg(long, global = true, value_name = "NAME", help_heading = "Global options")]
     pub provider: Option<String>,
 

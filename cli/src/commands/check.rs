@@ -11,12 +11,15 @@ pub(crate) enum Check {
     Provider {
         /// A name from `get providers`
         name: String,
+        /// The node image to run where no test image can be built or loaded [default: that of `create cluster`]
+        #[arg(long, value_name = "IMAGE")]
+        image: Option<String>,
     },
 }
 
 impl Check {
     pub(crate) async fn run(self, app: &App) -> Result<()> {
-        let Self::Provider { name } = self;
+        let Self::Provider { name, image } = self;
         let engine = app.providers.engine_named(&name).await?;
         let mut printed = Ok(());
         let print = |requirement: &Requirement| {
@@ -24,7 +27,9 @@ impl Check {
                 printed = Err(error);
             }
         };
-        conformance::check(&engine, print, app.interrupt.received()).await.and(printed)
+        conformance::check(&engine, image.as_deref(), print, app.interrupt.received())
+            .await
+            .and(printed)
     }
 }
 

@@ -123,7 +123,7 @@ pub async fn run(
     ended: impl Future<Output = ()>,
 ) -> Result<()> {
     bundles::check(options)?;
-    providers.engine().await?;
+    providers.engine().await?.admit_cloud_provider()?;
     let (mut ended, stop) = (pin!(ended), CancellationToken::new());
     let (mut served, mut serving) = (BTreeSet::new(), FuturesUnordered::new());
     let mut rounds = tokio::time::interval(DISCOVERY);
@@ -170,6 +170,7 @@ pub async fn run_for(
     ended: impl Future<Output = ()>,
 ) -> Result<()> {
     bundles::check(options)?;
+    cluster.engine().admit_cloud_provider()?;
     cluster.running_control_plane()?;
     let stop = CancellationToken::new();
     let lease = Daemon::cloud_provider(cluster.name()).lease()?;

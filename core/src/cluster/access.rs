@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use rekind_plugin_api::message::Location;
 
-use super::Cluster;
+use super::{Cluster, Forwards};
 use crate::engine::Engine;
 use crate::host::Journal;
 use crate::host::kubeconfig::Entry;
@@ -23,7 +23,11 @@ pub async fn kubeconfig(cluster: &Cluster, internal: bool) -> Result<Entry> {
     })?;
     let read = engine.command(cluster.running_control_plane()?.name(), ["cat", ADMIN_CONF]).run();
     let server = async {
-        if internal { Ok(None) } else { published_api(engine, endpoint).await.map(url).map(Some) }
+        if internal {
+            return Ok(None);
+        }
+        Forwards::renew(cluster).await?;
+        published_api(engine, endpoint).await.map(url).map(Some)
     };
     let (admin_conf, server) = tokio::try_join!(read, server)?;
     Journal::adopt(name);

@@ -5,6 +5,7 @@
 pub(crate) mod access;
 pub(crate) mod compare;
 mod failures;
+mod forwards;
 pub(crate) mod observe;
 mod pending;
 pub mod search;
@@ -13,9 +14,12 @@ mod summary;
 
 pub use self::access::kubeconfig;
 pub(crate) use self::failures::Failures;
+pub(crate) use self::forwards::Forwards;
 pub(crate) use self::pending::PendingUpdate;
 pub use self::summary::{ClusterSummary, NodeSummary, ports, summary};
 use std::collections::BTreeMap;
+
+use rekind_plugin_api::message::capability;
 
 use crate::engine::Engine;
 use crate::host::snapshots::parked;
@@ -166,7 +170,21 @@ impl Cluster {
             config.is_some_and(Config::has_cloud_provider).then(|| Daemon::cloud_provider(name));
         let images = self.has_engine_images().then(|| Daemon::engine_images(name));
         let services = Grant::all(name).into_iter().map(|grant| grant.daemon(name));
-        cloud.into_iter().chain(images).chain(services).collect()
+        let forwarder = self.engine.can(capability::FORWARD).then(|| Daemon::forwarder(name));
+        cloud.into_iter().chain(images).chain(services).chain(forwarder).collect()
+    }
+
+    /// Unless it runs.
+    pub(crate) async fn start_daemon(&self, daemon: &Daemon) -> Result<()> {
+        let title = &daemon.title;
+        let log = daemon.start(self.engine.name()).await.map_err(|error| {
+            let error = error.context(format!("the cluster is running, but its {title} is not"));
+            error.with_hint(self.start_hint())
+        })?;
+        if let Some(log) = log {
+            self.reporter().note(format!("Started the {title}, whose log is {}", log.display()));
+        }
+        Ok(())
     }
 
     pub(crate) async fn network(&self) -> Result<String> {

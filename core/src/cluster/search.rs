@@ -36,6 +36,7 @@ pub async fn all(providers: &Providers, kubeconfigs: Option<&Kubeconfigs>) -> Re
         let mentioned = mentioned(kubeconfigs);
         let mut missing: BTreeSet<_> = last_provider::clusters().chain(mentioned.clone()).collect();
         missing.retain(|name| clusters.iter().all(|cluster| cluster.name() != name));
+        missing.retain(|name| on_request(providers, name).is_none());
         for name in missing {
             match trace(providers, &name, mentioned.contains(&name), &silent).await {
                 Ok(found) => clusters.extend(found),
@@ -97,6 +98,12 @@ async fn trace(
     has_entries: bool,
     silent: &[(&str, Error)],
 ) -> Result<Option<Cluster>> {
+    if let Some(provider) = on_request(providers, name) {
+        let message =
+            format!("cluster {name:?} was made on {provider}, which is asked only by name");
+        return Err(Error::of(ErrorKind::Unavailable, message)
+            .with_hint(format!("give --provider {provider}")));
+    }
     let mut suspects = silent.to_vec();
     let provider = last_provider::provider(name);
     match &provider {
@@ -128,6 +135,11 @@ async fn trace(
                 "start that engine; if the cluster is gone, run `rekind delete cluster --name {name} --provider {}`",
                 answering.unwrap_or_default()
             )))
+}
+
+/// The provider with which a cluster was made here, if that one must be named.
+fn on_request(providers: &Providers, cluster: &str) -> Option<String> {
+    last_provider::provider(cluster).filter(|it| providers.is_withheld(it))
 }
 
 /// The clusters that have entries in the usual kubeconfig files, or in `others`.

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 use rekind_plugin_api::message::{
-    Attachment, ContainerSpec, Exec, Location, Mount, Network, Port, Protocol, State, Stop, Volume,
-    capability,
+    Admit, Attachment, ContainerSpec, Exec, Forward, Location, Mount, Network, Port, Protocol,
+    State, Stop, Volume, capability,
 };
 use rekind_plugin_api::{Call, ErrorKind, pipe};
 use tokio::io::AsyncReadExt;
@@ -16,9 +16,23 @@ use tokio::net::TcpStream;
 use super::fixture::{MISSING, PLAIN, SYSTEM, free_port};
 use super::{Checked, Fixture, Miss, engine, refused, require, same};
 use crate::Error;
+use crate::engine::capture;
 
 const SCRIPT: &str = include_str!("plain.sh");
 const ODD_TEXT: &str = "a=b, \"c\" 'd' $e";
+
+pub(super) async fn admit(fixture: &Fixture) -> Checked {
+    if !fixture.engine.can(capability::ADMIT) {
+        return Err(Miss::Skip("the provider does not claim \"admit\""));
+    }
+    let containers = vec![fixture.spec(MISSING, fixture.runnable.get()?)];
+    fixture.provider().admit_containers(Admit { containers }, fixture.call()).await?;
+    same(
+        "the number of containers",
+        fixture.engine.containers(&fixture.label(), None).await?.len(),
+        0,
+    )
+}
 
 pub(super) async fn create(fixture: &Fixture) -> Checked {
     let mut spec = fixture.spec(PLAIN, fixture.runnable.get()?);
@@ -45,9 +59,11 @@ pub(super) async fn create(fixture: &Fixture) -> Checked {
     }
     spec.network = Some(attachment(fixture, fixture.network.get()?)?);
     let host_address = Some(Ipv4Addr::LOCALHOST.into());
+    let protocol =
+        if fixture.engine.can(capability::FORWARD) { Protocol::Tcp } else { Protocol::Udp };
     spec.ports = vec![
         Port { host_address, host_port: 0, container_port: 6443, protocol: Protocol::Tcp },
-        Port { host_address, host_port: free_port()?, container_port: 53, protocol: Protocol::Udp },
+        Port { host_address, host_port: free_port()?, container_port: 53, protocol },
     ];
     spec.sysctls = [("net.ipv4.ip_default_ttl".into(), "77".into())].into();
     spec.linux_capabilities =
@@ -199,6 +215,13 @@ pub(super) async fn traffic(fixture: &Fixture) -> Checked {
     if fixture.logged(PLAIN, "listening").await?.contains("not listening") {
         return Err(Miss::Skip("there is no perl to listen with"));
     }
+    if fixture.engine.can(capability::FORWARD) {
+        let ((input, _open), (answer, output)) = (pipe()?, pipe()?);
+        let target = Forward { container: fixture.container(PLAIN), port: 6443 };
+        let ((), greeting) =
+            tokio::try_join!(fixture.engine.forward(target, input, output), capture(answer))?;
+        return same("the greeting", String::from_utf8_lossy(&greeting), "hello");
+    }
     let ports = fixture.engine.inspect(&fixture.container(PLAIN)).await?.ports;
     let port = ports.iter().find(|port| port.container_port == 6443 && port.host_port != 0);
     let port = port.ok_or_else(|| Error::new("the port is not published"))?.host_port;
@@ -270,7 +293,9 @@ pub(super) async fn list(fixture: &Fixture) -> Checked {
 
 pub(super) async fn restart(fixture: &Fixture) -> Checked {
     fixture.engine.start(&fixture.container(PLAIN)).await?;
-    same("the record of its starts", starts(fixture).await?, "started\nstarted\n")
+    let listed = fixture.engine.containers(&fixture.label(), Some(PLAIN)).await?;
+    let kept = if listed.iter().any(|it| it.volatile.is_some()) { 1 } else { 2 };
+    same("the record of its starts", starts(fixture).await?, "started\n".repeat(kept))
 }
 
 pub(super) async fn replace(fixture: &Fixture) -> Checked {

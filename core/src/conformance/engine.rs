@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use ipnet::IpNet;
 use rekind_plugin_api::ErrorKind;
-use rekind_plugin_api::message::{Empty, Network, NetworkSpec};
+use rekind_plugin_api::message::{Empty, Network, NetworkSpec, capability};
 
 use super::{Checked, Fixture, refused, require, same};
 use crate::util::error::Context;
@@ -51,7 +51,10 @@ pub(super) async fn remove_network(fixture: &Fixture) -> Checked {
     fixture.remove_containers().await?;
     let remove =
         || fixture.provider().remove_network(fixture.name().as_str().into(), fixture.call());
-    remove().await?;
+    // An overlay has gone with its containers.
+    if !fixture.engine.can(capability::OVERLAY) {
+        remove().await?;
+    }
     refused("removing it again", remove().await, ErrorKind::NotFound)
 }
 

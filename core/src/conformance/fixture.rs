@@ -11,6 +11,7 @@ use tempfile::TempDir;
 use super::Checked;
 use super::test_image::TestImage;
 use crate::engine::Engine;
+use crate::model::DEFAULT_IMAGE;
 use crate::{Error, ErrorKind, Result};
 
 /// Every container has this label, with its part as the value.
@@ -33,6 +34,8 @@ pub(super) struct Fixture {
     /// The directory to mount.
     pub directory: TempDir,
     pub test_image: Found<TestImage>,
+    /// What containers are made from if the test image will not do.
+    pub node_image: String,
     /// The image that containers are made from.
     pub runnable: Found<String>,
     pub network: Found<Network>,
@@ -69,6 +72,7 @@ impl Fixture {
             // The space and the comma find out a provider that does not quote them.
             directory: TempDir::with_prefix("rekind-check, mount ")?,
             test_image: Found::new(),
+            node_image: DEFAULT_IMAGE.into(),
             runnable: Found::new(),
             network: Found::new(),
             plain: Found::new(),

@@ -10,13 +10,20 @@ use super::fixture::{MISSING, PLAIN};
 use super::test_image::{self, TestImage};
 use super::{Checked, Fixture, Miss, refused, require, same};
 use crate::Error;
-use crate::model::DEFAULT_IMAGE;
 use crate::util::error::Context;
 
 /// Several times the test image's size.
 const MAX_ARCHIVE_BYTES: u64 = 512 * 1024 * 1024;
 
+fn has_store(fixture: &Fixture) -> Checked {
+    match fixture.engine.can(capability::PULL_ONLY) {
+        true => Err(Miss::Skip("the provider claims \"pull-only\"")),
+        false => Ok(()),
+    }
+}
+
 pub(super) async fn load(fixture: &Fixture) -> Checked {
+    has_store(fixture)?;
     let (names, info) = (fixture.image_names(), fixture.engine.info().await?);
     let test_image = fixture.test_image.keep(TestImage::new(&names, &info.architecture)?);
     send(fixture, &test_image.archive).await?;
@@ -27,14 +34,14 @@ pub(super) async fn load(fixture: &Fixture) -> Checked {
 }
 
 pub(super) async fn load_rubbish(fixture: &Fixture) -> Checked {
+    has_store(fixture)?;
     fails(send(fixture, &b"not an archive\n".repeat(100)).await)
 }
 
 pub(super) async fn inspect(fixture: &Fixture) -> Checked {
     let [short, long] = fixture.image_names();
     let image = describe(fixture, &short).await?;
-    let digits = image.id.strip_prefix("sha256:").unwrap_or_default();
-    require!(digits.len() == 64, "the ID {:?} is not \"sha256:\" and 64 digits", image.id);
+    has_full_id(&image)?;
     require!(image.names.contains(&long), "the names {:?} lack {long:?}", image.names);
     same("the architecture", &image.architecture, &fixture.engine.info().await?.architecture)?;
     same("the entrypoint", image.entrypoint, test_image::ENTRYPOINT)?;
@@ -84,10 +91,12 @@ pub(super) async fn not_found(fixture: &Fixture) -> Checked {
     let (provider, name) = (fixture.provider(), fixture.image("missing"));
     let (named, kind) = (|| name.as_str().into(), ErrorKind::NotFound);
     refused("image.inspect", provider.inspect_image(named(), fixture.call()).await, kind)?;
-    refused("image.remove", provider.remove_image(named(), fixture.call()).await, kind)?;
-    let (_reader, writer) = pipe()?;
-    let call = Call { output: Some(writer), ..fixture.call() };
-    refused("image.save", provider.save_image(named(), call).await, kind)?;
+    if has_store(fixture).is_ok() {
+        refused("image.remove", provider.remove_image(named(), fixture.call()).await, kind)?;
+        let (_reader, writer) = pipe()?;
+        let call = Call { output: Some(writer), ..fixture.call() };
+        refused("image.save", provider.save_image(named(), call).await, kind)?;
+    }
     let created = provider.create_container(fixture.spec(MISSING, &name), fixture.call());
     refused("container.create", created.await, kind)
 }
@@ -110,17 +119,24 @@ pub(super) async fn pull(fixture: &Fixture) -> Checked {
 }
 
 pub(super) async fn runnable(fixture: &Fixture) -> Checked {
+    let ([short, _], node_image) = (fixture.image_names(), &fixture.node_image);
+    if has_store(fixture).is_err() {
+        let (name, image) = fixture.engine.ensure_image(node_image).await?;
+        has_full_id(&image)?;
+        fixture.runnable.keep(name);
+        return Ok(());
+    }
     let Some(reason) = &fixture.test_image.get()?.unrunnable else {
-        let [short, _] = fixture.image_names();
+        fixture.engine.image(&short).await?.ok_or(Miss::Skip("the test image was not loaded"))?;
         fixture.runnable.keep(short);
         return Ok(());
     };
-    if fixture.engine.image(DEFAULT_IMAGE).await?.is_none() {
-        return Err(Error::new(format!("{reason}, and the engine lacks the default node image"))
-            .with_hint(format!("pull {DEFAULT_IMAGE} with the engine, then check again"))
+    if fixture.engine.image(node_image).await?.is_none() {
+        return Err(Error::new(format!("{reason}, and the engine lacks the node image"))
+            .with_hint(format!("pull {node_image} with the engine, then check again"))
             .into());
     }
-    fixture.runnable.keep(DEFAULT_IMAGE.into());
+    fixture.runnable.keep(node_image.clone());
     Ok(())
 }
 
@@ -147,6 +163,12 @@ pub(super) async fn remove(fixture: &Fixture) -> Checked {
         fixture.provider().remove_image(name.as_str().into(), fixture.call()).await?;
     }
     require!(fixture.engine.image(&id).await?.is_none(), "its ID still finds it");
+    Ok(())
+}
+
+fn has_full_id(image: &Image) -> Checked {
+    let digits = image.id.strip_prefix("sha256:").unwrap_or_default();
+    require!(digits.len() == 64, "the ID {:?} is not \"sha256:\" and 64 digits", image.id);
     Ok(())
 }
 

@@ -49,16 +49,19 @@ pub enum Outcome {
     Skipped(String),
 }
 
-/// Tries every requirement and hands it to `each`, going on after failures. Needs no registry.
+/// Tries every requirement and hands it to `each`, going on after failures. Needs no registry,
+/// unless the engine can only pull. `node_image` replaces the default one, for where that is needed.
 ///
 /// It fails if a requirement does. Whatever happens, and also when `interrupted` completes, it
 /// removes what it has made, all of which has `rekind-check` in its name.
 pub async fn check(
     engine: &Engine,
+    node_image: Option<&str>,
     each: impl FnMut(&Requirement),
     interrupted: impl Future<Output = ()>,
 ) -> Result<()> {
-    let fixture = Fixture::new(engine)?;
+    let mut fixture = Fixture::new(engine)?;
+    fixture.node_image = node_image.map_or(fixture.node_image, Into::into);
     let verdict = tokio::select! {
         verdict = run(&fixture, table::ROWS, LIMIT, each) => verdict,
         () = interrupted => Err(Error::new("interrupted")),

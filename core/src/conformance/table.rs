@@ -26,7 +26,8 @@ const CREATED: &str = "container.create: makes a container and does not start it
 const RUNNING: &str = "container.start: starts it, and may be repeated";
 const EXEC: &str = "container.exec: runs a command";
 const STOPPED: &str = "container.stop: sends the image's stop signal, and may be repeated";
-const RESTARTED: &str = "container.start: starts it again, with its volume as it was";
+const RESTARTED: &str =
+    "container.start: starts it again, with its volume as it was unless it is volatile";
 const SYSTEM: &str = "system container: is process 1, with a terminal";
 const VOLUME: &str = "volume.ensure: makes a volume, and may be repeated";
 const SHARED: &str = "container.create: shares a volume, read-only and offline";
@@ -43,11 +44,12 @@ pub(super) const ROWS: &[Row] = rows! {
     "image.*: a missing image is not_found", [ENGINE] => images::not_found;
     "image.pull: fails when the registry does not answer", [ENGINE] => images::pull;
     "registry.login: a registry with no login is not_found", [ENGINE] => images::no_login;
-    RUNNABLE, [IMAGE] => images::runnable;
+    RUNNABLE, [INFO] => images::runnable;
 
     NETWORK, [ENGINE] => engine::network;
     "network.ensure: describes a network that exists", [NETWORK] => engine::network_again;
 
+    "container.admit: admits a container, and does not make it", [RUNNABLE] => containers::admit;
     CREATED, [RUNNABLE, NETWORK] => containers::create;
     "container.create: a taken name is already_exists", [CREATED] => containers::already_exists;
     "container.*: a missing container is not_found", [ENGINE] => containers::not_found;

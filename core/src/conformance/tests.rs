@@ -117,7 +117,7 @@ async fn each_fault_in_commands_fails_its_requirement() {
 async fn a_provider_that_only_agrees_fails_and_every_requirement_is_reported() {
     let mut seen = Vec::new();
     let engine = engine(Remote(Agreeable::default()));
-    let result = check(&engine, |one| seen.push(one.clone()), std::future::pending()).await;
+    let result = check(&engine, None, |one| seen.push(one.clone()), std::future::pending()).await;
     let count = table::ROWS.len();
     assert_eq!(
         result.unwrap_err().to_string(),
@@ -134,7 +134,7 @@ async fn a_provider_that_only_agrees_fails_and_every_requirement_is_reported() {
 #[tokio::test]
 async fn an_interrupted_check_removes_what_it_may_have_made() {
     let provider = Agreeable::default();
-    check(&engine(Remote(provider.clone())), |_| {}, async {}).await.unwrap_err();
+    check(&engine(Remote(provider.clone())), None, |_| {}, async {}).await.unwrap_err();
     let calls = provider.0.lock().unwrap();
     let last: Vec<_> = calls.iter().rev().take(13).rev().collect();
     assert!(last.iter().all(|call| call.contains("rekind-check-")), "{last:?}");

@@ -6,7 +6,7 @@ mod failures;
 mod finding;
 mod machine;
 
-use rekind_plugin_api::message::{EngineInfo, Location};
+use rekind_plugin_api::message::{EngineInfo, Location, capability};
 
 use self::checks::{CHECKS, Case};
 use crate::cluster::Cluster;
@@ -29,6 +29,13 @@ pub async fn examine(providers: &Providers, config: &Config) -> Vec<Finding> {
     };
     let image = config.nodes.first().map_or("", |node| &node.image);
     let inside = async {
+        engine.admit(config).await?;
+        // There is no other way to learn whether its machines can pull it.
+        if engine.can(capability::PULL_ONLY) {
+            return Machine::around_new_node(&engine, &engine.ensure_image(image).await?.0)
+                .await
+                .map(Some);
+        }
         match engine.image(image).await? {
             Some(_) => Machine::around_new_node(&engine, image).await.map(Some),
             None => Ok(None),
@@ -84,6 +91,7 @@ fn describe(engine: &Engine, info: &EngineInfo) -> String {
     let place = match info.location {
         Location::Local => "on this machine",
         Location::VirtualMachine => "in a virtual machine",
+        Location::Cluster => "on other machines",
         _ => "on another machine",
     };
     format!("{} {} answers, {rights}, {place}", engine.name(), info.version)

@@ -1,5 +1,6 @@
 //! A container engine, as the rest of core uses it: with time limits, and with its events reported.
 
+mod admit;
 mod exec;
 pub mod plugin;
 mod pull;
@@ -14,9 +15,10 @@ use futures_util::future::join_all;
 use ipnet::Ipv4Net;
 use rekind_plugin_api::message::{
     Attachment, Connect, Container, ContainerDetails, ContainerSpec, Credentials, Empty,
-    EngineInfo, Filter, Image, Measure, Network, NetworkSpec, SaveExcept, Stop, capability,
+    EngineInfo, Filter, Forward, Image, Measure, Network, NetworkSpec, SaveExcept, Stop,
+    capability,
 };
-use rekind_plugin_api::{Call, Output, Provider};
+use rekind_plugin_api::{Call, Input, Output, Provider};
 use semver::Version;
 use tokio::sync::OnceCell;
 
@@ -306,6 +308,13 @@ impl Engine {
     pub(crate) async fn names_with(&self, label: &str, value: &str) -> Result<Vec<String>> {
         let containers = self.containers(label, Some(value)).await?;
         Ok(containers.into_iter().map(|container| container.name).collect())
+    }
+
+    /// Carries one connection to a container's port. Needs [`capability::FORWARD`].
+    pub(crate) async fn forward(&self, to: Forward, input: Input, output: Output) -> Result<()> {
+        let what = format!("cannot reach port {} of {}", to.port, to.container);
+        let call = Call { input: Some(input), output: Some(output), ..self.call() };
+        self.provider.forward_port(to, call).await.map(drop).context(what)
     }
 
     /// The end of a container's log.

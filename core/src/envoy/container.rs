@@ -145,6 +145,7 @@ impl Proxies {
         let mut spec = ContainerSpec {
             image: image.clone(),
             command: configure::command("run"),
+            keeps: vec![crate::plan::envoy::DIRECTORY.into()],
             linux_capabilities: Some(capabilities(proxy)),
             // In its own network namespace, any port can then be bound with no capability.
             sysctls: [("net.ipv4.ip_unprivileged_port_start".into(), "0".into())].into(),

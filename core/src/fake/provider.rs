@@ -156,6 +156,7 @@ impl Provider for Fake {
                 own.is_some_and(|own| value.as_ref().is_none_or(|it| it == own))
             });
             let describe = |(name, it): (&String, &world::Container)| Container {
+                volatile: None,
                 name: name.clone(),
                 labels: it.spec.labels.clone(),
                 state: it.state,

@@ -50,6 +50,10 @@ impl Daemon {
         )
     }
 
+    pub(crate) fn forwarder(cluster: &str) -> Self {
+        Self::new(cluster, "forwarder", "port forwarder", "kubectl cannot reach the cluster")
+    }
+
     pub(super) fn host_service(cluster: &str, namespace: &str, name: &str, stem: String) -> Self {
         let title = format!("host service {namespace}/{name}");
         let plain = Self::new(cluster, "host-service", &title, "its connections are refused");

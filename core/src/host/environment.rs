@@ -4,7 +4,7 @@ use std::env;
 use std::ffi::{OsStr, OsString};
 
 /// The variables that rekind or an engine reads paths from.
-const PATH_VARIABLES: [&str; 16] = [
+const PATH_VARIABLES: [&str; 18] = [
     "CNI_PATH",
     "CONTAINER_SSHKEY",
     "CONTAINERS_CONF",
@@ -13,12 +13,14 @@ const PATH_VARIABLES: [&str; 16] = [
     "CONTAINERS_STORAGE_CONF",
     "DOCKER_CERT_PATH",
     "DOCKER_CONFIG",
+    "KUBECONFIG",
     "LIMA_HOME",
     "NERDCTL_TOML",
     "NETCONFPATH",
     "PATH",
     "REGISTRY_AUTH_FILE",
     "REKIND_GATEWAY_API_DIR",
+    "REKIND_KUBERNETES_KUBECONFIG",
     "SSL_CERT_DIR",
     "SSL_CERT_FILE",
 ];

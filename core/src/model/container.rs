@@ -6,6 +6,7 @@ use rekind_plugin_api::message::{Container, ContainerDetails, ContainerSpec, Por
 use serde::Serialize;
 
 use super::{API_PORT, PortForward, labels};
+use crate::{Error, ErrorKind, Result};
 
 /// A container that kind would list as a node: a control plane, a worker or the load balancer.
 #[derive(Debug, Clone)]
@@ -48,6 +49,18 @@ impl NodeContainer {
 
     pub(crate) fn is_paused(&self) -> bool {
         self.0.state == State::Paused
+    }
+
+    pub(crate) fn is_volatile(&self) -> bool {
+        self.0.volatile.is_some()
+    }
+
+    /// Fails if it would not come back as it is.
+    pub(crate) fn check_can_stop(&self) -> Result<()> {
+        let Some(remedy) = &self.0.volatile else { return Ok(()) };
+        let message = format!("{} would lose its files if it stopped", self.name());
+        Err(Error::of(ErrorKind::WouldLoseData, message)
+            .with_hint(format!("for nodes that can stop, {remedy} and make the cluster anew")))
     }
 
     pub(crate) fn is_control_plane(&self) -> bool {

@@ -9,7 +9,7 @@ use super::{LONGEST_BRING_UP, script};
 use crate::engine::Engine;
 use crate::model::files::{archive, unpack};
 use crate::model::paths::{
-    ADMIN_CONF, API_MANIFEST, BOOT_FACTS, CNI_CONFIG, CONNECTIONS, DATA_LOST, ETC_HOSTS,
+    ADMIN_CONF, API_MANIFEST, BOOT_FACTS, CNI_CONFIG, CONNECTIONS, DATA_LOST, DELIVERED, ETC_HOSTS,
     ETCD_MANIFEST, HOSTS, KEEP_SCRIPT, KUBEADM_CONF, KUBELET_CONF, KUBELET_FLAGS, LEAVING,
     NETWORK_SCRIPT, RECORD, ROUTES, STOPPING, SUBNETS, SUPER_ADMIN_CONF, VERSION,
 };
@@ -21,13 +21,14 @@ use crate::{Error, ErrorKind, Result};
 const STATUS: &str = include_str!("scripts/status");
 const REVIVE: &str = include_str!("scripts/revive");
 /// The files that every status has, where they exist.
-const STATUS_FILES: [&str; 20] = [
+const STATUS_FILES: [&str; 21] = [
     ADMIN_CONF,
     API_MANIFEST,
     BOOT_FACTS,
     CNI_CONFIG,
     CONNECTIONS,
     DATA_LOST,
+    DELIVERED,
     ETCD_MANIFEST,
     ETC_HOSTS,
     HOSTS,

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use rekind_plugin_api::message::capability;
 use tracing::instrument;
 
 use super::{daemons, interrupted};
@@ -64,6 +65,13 @@ impl Claim {
         interrupted::settle(providers, name).await?;
         let (engine, namesake) =
             tokio::try_join!(engine, search::by_name(providers, name, Some(&options.kubeconfigs)))?;
+        // The namesake may be the very cluster that this engine is reached through.
+        let namesake = match namesake {
+            None if engine.can(capability::ON_REQUEST) => {
+                search::namesake(providers, name, Some(&options.kubeconfigs)).await
+            }
+            found => found,
+        };
         if let Some(cluster) = namesake {
             return Err(taken(cluster.engine()));
         }
@@ -100,7 +108,7 @@ impl Claim {
         self.journal.end();
         drop(self.journal);
         merged.context("the cluster is running, but `export kubeconfig` must be run for it")?;
-        if config.has_cloud_provider() {
+        if config.has_cloud_provider() || self.engine.can(capability::FORWARD) {
             daemons::start_all(&Cluster::named(&self.engine, config.name()).await?, Some(config))
                 .await?;
         }

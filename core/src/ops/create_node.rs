@@ -5,8 +5,8 @@ use std::pin::pin;
 use super::claim::CreateOptions;
 use super::provision::join;
 use super::repair::{Repairs, endpoint, members};
-use crate::cluster::Cluster;
 use crate::cluster::observe::{Depth, Observed, observe};
+use crate::cluster::{Cluster, Forwards};
 use crate::config::{self, Overrides};
 use crate::kubernetes::{Readiness, readiness};
 use crate::model::{NodeRole, Role};
@@ -75,6 +75,7 @@ pub async fn create_node(
 
     // It is a member now, so this is seen through even if the user interrupts.
     let observed = repairs.observe_and_repair(Depth::Api, |_| true).await?;
+    Forwards::renew(cluster).await?;
     let api = observed.api()?.client.clone();
     if whole.networking.default_cni {
         unless_interrupted(interrupted, readiness::await_ready(&api, &joined.boot, joined.grace))

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 
-use crate::cluster::{Cluster, Failures, PendingUpdate};
+use crate::cluster::{Cluster, Failures, Forwards, PendingUpdate};
 use crate::host::snapshots::parked;
 use crate::host::{Consent, Daemon, Grant, Note};
 use crate::model::Config;
@@ -15,32 +15,26 @@ pub(super) const RETRY: Duration = Duration::from_secs(2);
 
 /// Starts those that are wanted and do not run.
 pub(super) async fn start_all(cluster: &Cluster, config: Option<&Config>) -> Result<()> {
-    Error::gather_from(join_all(cluster.daemons(config).iter().map(|it| start(cluster, it))).await)
+    Forwards::renew(cluster).await?;
+    let daemons = cluster.daemons(config);
+    Error::gather_from(join_all(daemons.iter().map(|it| cluster.start_daemon(it))).await)
 }
 
 /// It needs no API server, and must be there before the kubelets start pods that always pull.
 pub(super) async fn start_image_server(cluster: &Cluster) -> Result<()> {
     match cluster.has_engine_images() {
-        true => start(cluster, &Daemon::engine_images(cluster.name())).await,
+        true => cluster.start_daemon(&Daemon::engine_images(cluster.name())).await,
         false => Ok(()),
     }
 }
 
-pub(super) async fn start(cluster: &Cluster, daemon: &Daemon) -> Result<()> {
-    let title = &daemon.title;
-    let log = daemon.start(cluster.engine().name()).await.map_err(|error| {
-        let error = error.context(format!("the cluster is running, but its {title} is not"));
-        error.with_hint(cluster.start_hint())
-    })?;
-    if let Some(log) = log {
-        cluster.reporter().note(format!("Started the {title}, whose log is {}", log.display()));
-    }
-    Ok(())
-}
-
 /// Ends all that a cluster of that name may have, and returns them.
 pub(super) async fn dismiss(cluster: &str) -> Vec<Daemon> {
-    let mut all = vec![Daemon::cloud_provider(cluster), Daemon::engine_images(cluster)];
+    let mut all = vec![
+        Daemon::cloud_provider(cluster),
+        Daemon::engine_images(cluster),
+        Daemon::forwarder(cluster),
+    ];
     all.extend(Grant::all(cluster).iter().map(|grant| grant.daemon(cluster)));
     join_all(all.iter().map(Daemon::dismiss)).await;
     all
@@ -52,6 +46,7 @@ pub(super) async fn forget(cluster: &str) {
     Grant::revoke_all(cluster);
     Consent::forget(cluster);
     Failures::forget(cluster);
+    Forwards::forget(cluster);
     PendingUpdate::forget(cluster);
     parked::discard(cluster);
 }

@@ -3,9 +3,9 @@
 use kube::ResourceExt;
 
 use super::repair::{Repairs, members};
-use crate::cluster::Cluster;
 use crate::cluster::compare::{Difference, Stage};
 use crate::cluster::observe::{Depth, Observed, observe};
+use crate::cluster::{Cluster, Forwards};
 use crate::kubernetes::objects::NodeExt;
 use crate::model::NodeContainer;
 use crate::model::paths::DATA_LOST;
@@ -54,7 +54,8 @@ pub async fn delete_node(cluster: &Cluster, name: &str, force: bool) -> Result<S
 
     members::give_up(&observed, &name, force).await?;
     repairs.expected = true;
-    repairs.observe_and_repair(Depth::Api, is_due).await.map(|_| name)
+    repairs.observe_and_repair(Depth::Api, is_due).await?;
+    Forwards::renew(cluster).await.map(|()| name)
 }
 
 /// The name of its container, which may be gone.

@@ -35,8 +35,7 @@ fn names_of(nodes: &[NodeContainer]) -> Vec<String> {
 /// Shuts nodes down, or with `kill` cuts their power, and returns their names in full. Kubernetes is not told.
 pub async fn stop_nodes(cluster: &Cluster, names: &[String], kill: bool) -> Result<Vec<String>> {
     let note = |failures: &mut Failures, _: &Cluster, node: &NodeContainer| {
-        failures.stop(node);
-        Ok(())
+        node.check_can_stop().map(|()| failures.stop(node))
     };
     let (_lock, nodes) = ask(cluster, names, note).await?;
     let stop = async |node: &NodeContainer| {

@@ -20,6 +20,9 @@ const LOOK_UP: &str =
 /// The host's address, as a node reaches it.
 pub(super) async fn address(engine: &Engine, node: &str) -> Result<Option<IpAddr>> {
     let info = engine.info().await?;
+    if info.location == Location::Cluster {
+        return Ok(None);
+    }
     // A rootless network's gateway is in the engine's namespace, and is not the host.
     if info.host_name.is_none()
         && info.rootless

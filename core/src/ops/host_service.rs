@@ -13,7 +13,7 @@ use serde_json::json;
 use tokio::net::TcpStream;
 use tokio::time::sleep;
 
-use super::daemons::{self, Complaints, RETRY};
+use super::daemons::{Complaints, RETRY};
 use crate::cluster::Cluster;
 use crate::host::{Grant, Lease};
 use crate::kubernetes::objects::{items, object};
@@ -108,7 +108,7 @@ pub async fn create_host_service(
     }
     let open = async {
         grant.save(cluster.name())?;
-        daemons::start(&cluster, &grant.daemon(cluster.name())).await
+        cluster.start_daemon(&grant.daemon(cluster.name())).await
     };
     let opened = open.await;
     if opened.is_err() && found.is_none() {

@@ -24,6 +24,7 @@ mod describe;
 mod disk;
 mod ephemeral;
 mod failures;
+mod forwarder;
 mod host_service;
 pub(crate) mod load;
 mod logs;
@@ -46,6 +47,7 @@ pub use self::describe::{describe, redact};
 pub use self::disk::{DiskUse, disk_use};
 pub use self::ephemeral::{delete_ephemeral, delete_orphans};
 pub use self::failures::{connect_nodes, disconnect_nodes, start_nodes, stop_nodes};
+pub use self::forwarder::serve_forwards;
 pub use self::host_service::{
     HostService, create_host_service, delete_host_service, serve_host_service,
 };

@@ -1,9 +1,9 @@
 //! `create port` and `delete port`.
 
 use super::repair::Repairs;
-use crate::cluster::Cluster;
 use crate::cluster::compare::compare;
 use crate::cluster::observe::{Depth, Observed, observe};
+use crate::cluster::{Cluster, Forwards};
 use crate::envoy::publish_port;
 use crate::host::ports::HostPorts;
 use crate::model::PortForward;
@@ -25,7 +25,8 @@ pub async fn create_port(
 
     let Some((proxy, other, target)) = overlapping(&observed, forward).next() else {
         HostPorts::new(engine.info().await?.location).check_all(forward)?;
-        return repairs.provision(async |_| publish_port(&cluster, forward, node).await).await;
+        repairs.provision(async |_| publish_port(&cluster, forward, node).await).await?;
+        return Forwards::renew(&cluster).await;
     };
     if (&other, target) != (forward, node) {
         return Err(Error::of(ErrorKind::AlreadyExists, format!("{other} is published already"))
@@ -34,7 +35,8 @@ pub async fn create_port(
     let proxy = proxy.to_owned();
     let observed = repairs.repair(observed, Depth::Containers, |it| it.container == proxy).await?;
     let left = compare(&observed).into_iter().find(|it| it.container == proxy);
-    left.map_or(Ok(()), |it| Err(Error::new(it.description)))
+    left.map_or(Ok(()), |it| Err(Error::new(it.description)))?;
+    Forwards::renew(&cluster).await
 }
 
 /// Removes the mappings that have any of these host ports, whole, and returns them.
@@ -53,7 +55,7 @@ pub async fn delete_port(cluster: &Cluster, ports: &PortForward) -> Result<Vec<P
             "see `rekind get ports`; those of extraPortMappings go only with their node",
         ));
     }
-    Ok(removed)
+    Forwards::renew(cluster).await.map(|()| removed)
 }
 
 /// Each proxy that has any of these host ports, with its mapping and its node.

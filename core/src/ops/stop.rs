@@ -5,11 +5,13 @@ use futures_util::future::join_all;
 use super::daemons;
 use super::repair::containers::{GRACE_SECONDS, quiesce};
 use crate::cluster::Cluster;
+use crate::model::NodeContainer;
 use crate::{Error, Result};
 
 /// Stops a cluster's containers, and keeps all that is in them. It goes on past a failure.
 pub async fn stop_cluster(cluster: &Cluster) -> Result<()> {
     let (_lock, cluster) = cluster.lock().await?;
+    cluster.kubernetes_nodes().try_for_each(NodeContainer::check_can_stop)?;
     let engine = cluster.engine();
     let (helpers, ()) = tokio::try_join!(cluster.helpers(), quiesce_all(&cluster))?;
     daemons::dismiss(cluster.name()).await;

@@ -45,6 +45,7 @@ pub(crate) fn specs(
     if let Some((name, image)) = config.load_balancer_name().zip(load_balancer_image(config)) {
         let mut spec = ContainerSpec { name, image: host.image(image)?.0.clone(), ..common };
         spec.command = load_balancer::command();
+        spec.keeps.push(super::envoy::DIRECTORY.into());
         spec.labels.insert(labels::ROLE.into(), labels::LOAD_BALANCER.into());
         parts.push((spec, vec![api_mapping(config)]));
     }

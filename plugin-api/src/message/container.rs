@@ -50,6 +50,15 @@ messages! {
         /// The names, as `HOST:PORT` on loopback, under which it is a registry without TLS. For as
         /// long as it exists, the engine should push there with no flag, if it can be made to.
         pub plain_registries: Vec<String>,
+        /// The directories outside its volumes that it writes and needs again after a restart, unless
+        /// it is a system container, which needs them all. Most engines keep every file anyway.
+        pub keeps: Vec<String>,
+    }
+
+    /// Containers that are about to be made together.
+    pub struct Admit {
+        /// Their images may not have been pulled yet, and they have neither networks nor ports' numbers.
+        pub containers: Vec<ContainerSpec>,
     }
 
     /// A volume that belongs to one container.
@@ -120,6 +129,9 @@ messages! {
         pub labels: BTreeMap<String, String>,
         /// Its state.
         pub state: State,
+        /// Present if it loses its files and its volumes when it stops, or when the engine moves it.
+        /// It tells the user how to get a container that does not.
+        pub volatile: Option<String>,
     }
 
     /// A container, as inspected.
@@ -165,6 +177,14 @@ messages! {
         pub container: String,
         /// The program and its arguments.
         pub command: Vec<String>,
+    }
+
+    /// Asks for a TCP connection to a container.
+    pub struct Forward {
+        /// The container.
+        pub container: String,
+        /// The container's port.
+        pub port: u16,
     }
 
     /// How a command ended.

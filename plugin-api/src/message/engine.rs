@@ -51,6 +51,8 @@ keywords! {
         Local,
         /// In a virtual machine that forwards published ports to this one.
         VirtualMachine,
+        /// On any of several other machines. Its ports are forwarded from this one.
+        Cluster,
         /// On another machine, which is where ports are published.
         #[serde(other)]
         Remote,

@@ -39,6 +39,8 @@ pub use network::*;
 
 /// What a provider can do beyond the required methods, as listed in its manifest.
 pub mod capability {
+    /// It has `container.admit`.
+    pub const ADMIT: &str = "admit";
     /// It has `container.commit`.
     pub const COMMIT: &str = "commit";
     /// It heeds a container's `linux_capabilities`.
@@ -47,10 +49,20 @@ pub mod capability {
     pub const CONNECT: &str = "connect";
     /// It heeds a container's `devices`.
     pub const DEVICES: &str = "devices";
+    /// It publishes no port. It lists a container's TCP ports as they were asked for, and the host
+    /// listens on them and calls `container.forward`.
+    pub const FORWARD: &str = "forward";
     /// It heeds a container's `cpu_millis` and `memory_bytes`.
     pub const LIMITS: &str = "limits";
     /// It has `registry.login`.
     pub const LOGINS: &str = "logins";
+    /// Its engine is shared with others, and so is contacted only when the user names the provider.
+    pub const ON_REQUEST: &str = "on-request";
+    /// A network exists only while it has containers, and resolves none of their names.
+    pub const OVERLAY: &str = "overlay";
+    /// Its machines pull images for themselves, and none can be loaded, saved or removed.
+    /// `image.inspect` knows only the ID of an image that was pulled or is in use.
+    pub const PULL_ONLY: &str = "pull-only";
     /// It has `container.root`.
     pub const ROOT: &str = "root";
     /// It has `image.save_except`.

@@ -158,6 +158,7 @@ fn listed(summary: ContainerSummary) -> Option<Container> {
     // A linked container is also listed as `/other/alias`.
     let mut names = summary.names.iter().flatten().map(|name| name.trim_start_matches('/'));
     Some(Container {
+        volatile: None,
         name: names.find(|name| !name.contains('/'))?.into(),
         labels: summary.labels.into_iter().flatten().collect(),
         state: match summary.state {
@@ -244,7 +245,7 @@ mod tests {
         let container = listed(serde_json::from_value(summary).unwrap()).unwrap();
         assert_eq!(
             container,
-            Container { name: "db".into(), state: State::Paused, labels: [].into() }
+            Container { name: "db".into(), state: State::Paused, ..Container::default() }
         );
     }
 

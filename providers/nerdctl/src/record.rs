@@ -60,7 +60,7 @@ impl Record {
         let labels = self.0["Labels"].as_object().into_iter().flatten();
         let labels: BTreeMap<_, _> =
             labels.map(|(key, it)| (key.clone(), text(it).into())).collect();
-        Container { name: self.name().into(), labels, state: self.state() }
+        Container { name: self.name().into(), labels, state: self.state(), volatile: None }
     }
 
     pub(crate) fn details(self) -> ContainerDetails {

@@ -7,7 +7,7 @@ install_rekind() {
   command -v "$cargo" >/dev/null || die "Rust is needed: https://rustup.rs"
   (cd "$checkout" && "$cargo" build --profile "$profile" --workspace --exclude rekind-tests --no-default-features)
   built=${CARGO_TARGET_DIR:-$checkout/target}/${profile/#dev/debug}
-  share bin "$built/rekind" "$built"/librekind_provider_{docker,nerdctl,podman}.so
+  share bin "$built/rekind" "$built"/librekind_provider_{docker,kubernetes,nerdctl,podman}.so
 }
 
 # The sandbox has no way out, so dev's cache is given what rekind would download.

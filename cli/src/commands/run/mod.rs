@@ -16,9 +16,11 @@ pub(crate) enum Run {
     CloudProvider(Box<cloud_provider::CloudProvider>),
     /// Create a cluster, run a command with its kubeconfig, delete the cluster, and exit as the command did
     Cluster(Box<cluster::RunCluster>),
-    // rekind starts these two itself, in the background.
+    // rekind starts these three itself, in the background.
     #[command(hide = true)]
     EngineImages(NameFlag),
+    #[command(hide = true)]
+    Forwarder(NameFlag),
     #[command(hide = true)]
     HostService {
         namespace: String,
@@ -36,6 +38,10 @@ impl Run {
             Self::EngineImages(name) => {
                 let serve =
                     async { ops::serve_engine_images(&app.named(&name.get()).await?).await };
+                app.interrupt.cancels(serve).await
+            }
+            Self::Forwarder(name) => {
+                let serve = async { ops::serve_forwards(&app.named(&name.get()).await?).await };
                 app.interrupt.cancels(serve).await
             }
             Self::HostService { namespace, service, name } => {

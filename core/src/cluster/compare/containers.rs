@@ -5,6 +5,7 @@ use rekind_plugin_api::message::{Container, ContainerDetails, State, capability}
 use super::{Differences, Impact, Repair, Stage};
 use crate::ErrorKind;
 use crate::cluster::observe::{Observed, ObservedNode};
+use crate::model::paths::DELIVERED;
 use crate::model::{addresses, labels};
 
 /// What commands freeze for a while.
@@ -100,6 +101,9 @@ fn inside(node: &ObservedNode) -> Option<(String, Repair)> {
     let name = node.name();
     match node.inside.as_ref()? {
         Err(error) => Some((format!("{name} does not answer: {error}"), Repair::LookAgain)),
+        Ok(status) if node.container.is_volatile() && !status.has(DELIVERED) => {
+            Some((format!("{name} has been started anew, without its files"), Repair::Discard))
+        }
         Ok(status) if status.is_shutting_down() => {
             Some((format!("{name} is shutting down"), Repair::Restart))
         }

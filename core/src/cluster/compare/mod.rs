@@ -65,6 +65,8 @@ pub(crate) enum Repair {
     Unpark,
     Start,
     Restart,
+    /// It has come back empty, and is then recreated like one that is gone.
+    Discard,
     Reconnect(Attachment),
     RestoreAddress,
     LookAgain,

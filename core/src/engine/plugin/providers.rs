@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use futures_util::future::join_all;
 use rekind_plugin_api::Remote;
 use rekind_plugin_api::abi::Entry;
-use rekind_plugin_api::message::{Empty, Probe};
+use rekind_plugin_api::message::{Empty, Probe, capability};
 
 use super::connection::Connection;
 use super::load::load;
@@ -195,8 +195,13 @@ impl Providers {
 
     async fn status(&self, name: &str) -> ProviderStatus {
         let plugin = self.plugin(name).ok();
-        let answer =
-            tokio::time::timeout(PATIENCE.after_other, async { probe(&self.connect(name)?).await });
+        let answer = tokio::time::timeout(PATIENCE.after_other, async {
+            if self.is_withheld(name) {
+                return Err(Error::of(ErrorKind::Unavailable, "it is asked only by name")
+                    .with_hint(format!("give --provider {name}")));
+            }
+            probe(&self.connect(name)?).await
+        });
         ProviderStatus {
             name: name.into(),
             version: plugin.as_ref().map(|plugin| plugin.version.to_string()),
@@ -204,6 +209,12 @@ impl Providers {
             capabilities: plugin.map(|plugin| plugin.capabilities.clone()).unwrap_or_default(),
             engine: answer.await.unwrap_or_else(|_| Err(too_slow(name))),
         }
+    }
+
+    /// Whether it must not be contacted, since the user has not named it.
+    pub(crate) fn is_withheld(&self, name: &str) -> bool {
+        self.asked_for() != Some(name)
+            && self.connect(name).is_ok_and(|it| it.can(capability::ON_REQUEST))
     }
 
     /// The name that the user gave, in whichever way.

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use futures_util::future::{Ready, join_all, ready};
-use rekind_plugin_api::message::Image;
+use rekind_plugin_api::message::{Image, capability};
 
 use super::archive::{self, Listed};
 use super::consumers::{self, Loaded};
@@ -133,11 +133,12 @@ impl<'a> Loader<'a> {
     async fn find(&self, given: &str, providers: &Providers) -> Result<Found> {
         let found =
             |engine: &Engine, image| Found { given: given.into(), engine: engine.clone(), image };
-        if let Some(image) = self.cluster.engine().image(given).await? {
+        let (own, has_images) =
+            (self.cluster.engine().name(), !self.cluster.engine().can(capability::PULL_ONLY));
+        if has_images && let Some(image) = self.cluster.engine().image(given).await? {
             return Ok(found(self.cluster.engine(), image));
         }
-        let own = self.cluster.engine().name();
-        let mut searched = vec![own.to_owned()];
+        let mut searched = Vec::from_iter(has_images.then(|| own.to_owned()));
         for status in providers.survey().await {
             if status.engine.is_err() || status.name == own {
                 continue;
@@ -145,14 +146,20 @@ impl<'a> Loader<'a> {
             let engine = providers.engine_named(&status.name).await?;
             if let Ok(Some(image)) = engine.image(given).await {
                 let other = status.name;
-                self.reporter()
-                    .note(format!("Image: {given:?} is not in {own}, taking it from {other}."));
+                self.reporter().note(match has_images {
+                    true => format!("Image: {given:?} is not in {own}, taking it from {other}."),
+                    false => format!("Image: {given:?} is taken from {other}."),
+                });
                 return Ok(found(&engine, image));
             }
             searched.push(status.name);
         }
+        let hint = match searched.join(", ").as_str() {
+            "" => "start the engine that has it, or use `rekind load image-archive`".into(),
+            engines => format!("pull or build it first; rekind looked in {engines}"),
+        };
         Err(Error::of(ErrorKind::NotFound, format!("image: {given:?} not present locally"))
-            .with_hint(format!("pull or build it first; rekind looked in {}", searched.join(", "))))
+            .with_hint(hint))
     }
 
     /// The nodes that answer, with what they have. The others' errors go to `faults`.

@@ -33,6 +33,7 @@ impl Provider for Fake {
     async fn list_containers(&self, _: Filter, _: Call) -> rekind_plugin_api::Result<Containers> {
         let labels = [(labels::CLUSTER, "dev"), (labels::ROLE, labels::WORKER)];
         let containers = self.nodes.iter().map(|name| Container {
+            volatile: None,
             name: (*name).into(),
             labels: labels.map(|(key, value)| (key.into(), value.into())).into(),
             state: if *name == "stopped" { State::Stopped } else { State::Running },

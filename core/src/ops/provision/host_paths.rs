@@ -26,7 +26,7 @@ pub(crate) fn check(mounts: &[Mount], location: Location) -> Result<()> {
 /// Docker makes a missing source, as a directory of root's, and configs rely on that. Here it is
 /// made on every engine, and is the user's. Where it cannot be, that is for the engine to say.
 pub(super) fn make_missing(specs: &mut [ContainerSpec], location: Location, reporter: &Reporter) {
-    if location == Location::Remote {
+    if !matches!(location, Location::Local | Location::VirtualMachine) {
         return;
     }
     let mut left_out = std::collections::BTreeSet::new();

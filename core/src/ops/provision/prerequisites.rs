@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use ipnet::{IpNet, Ipv4Net};
-use rekind_plugin_api::message::{Attachment, EngineInfo, Image, Location, Network, capability};
+use rekind_plugin_api::message::{Attachment, EngineInfo, Image, Location, Network};
 use tracing::instrument;
 
 use super::logins::Logins;
@@ -14,7 +14,7 @@ use crate::host::snapshots;
 use crate::model::{Config, IpFamily, addresses};
 use crate::plan::{containers, registry};
 use crate::util::env::variable;
-use crate::{Error, ErrorKind, Reporter, Result, Step};
+use crate::{Error, Reporter, Result, Step};
 
 /// By the config's name for each: the engine's name, and the image.
 pub(crate) type Images = BTreeMap<String, (String, Image)>;
@@ -122,31 +122,17 @@ pub(crate) async fn check_engine(
     let (info, here) = tokio::join!(engine.info(), Machine::here());
     let info = info?.clone();
     let machine = doctor::on_engines_side(&info, here);
-    check_provider(engine, config, &info)?;
+    engine.admit(config).await?;
+    check_devices(config, &info)?;
     if checks {
         doctor::preflight(Stage::BeforeAnything, &info, &machine, config, engine.reporter())?;
     }
     Ok((info, machine))
 }
 
-/// A provider would pass over what it does not know.
-fn check_provider(engine: &Engine, config: &Config, info: &EngineInfo) -> Result<()> {
-    let resources = || config.nodes.iter().map(|node| &node.resources);
-    let needs = [
-        (capability::LIMITS, resources().any(|it| it.controllers().next().is_some())),
-        (capability::DEVICES, resources().any(|it| !it.devices.is_empty())),
-        (capability::LOGINS, !config.settings.registry_logins.is_empty()),
-        (capability::SUBNET, config.settings.subnet.is_some()),
-    ];
-    if let Some((lacking, _)) = needs.iter().find(|(name, needed)| *needed && !engine.can(name)) {
-        return Err(Error::of(
-            ErrorKind::Unsupported,
-            format!("provider {} lacks the capability {lacking:?}", engine.name()),
-        )
-        .with_hint("leave that setting out, or use another provider"));
-    }
+fn check_devices(config: &Config, info: &EngineInfo) -> Result<()> {
     let is_missing = |path: &&String| path.starts_with('/') && !std::path::Path::new(path).exists();
-    if let Some(path) = resources().flat_map(|it| &it.devices).find(is_missing)
+    if let Some(path) = config.nodes.iter().flat_map(|it| &it.resources.devices).find(is_missing)
         && info.location == Location::Local
     {
         return Err(Error::new(format!("there is no device {path}"))

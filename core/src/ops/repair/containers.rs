@@ -49,6 +49,7 @@ pub(super) async fn one(observed: &Observed, difference: &Difference) -> Result<
     let (engine, name) = (observed.cluster.engine(), &*difference.container);
     match &difference.repair {
         Repair::Start => {}
+        Repair::Discard => return engine.remove(name).await,
         Repair::Restart => engine.stop(name, GRACE_SECONDS).await?,
         // Only a new start brings back its interface's name, its routes and its published ports.
         Repair::Reconnect(attachment) => {

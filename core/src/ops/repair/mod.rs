@@ -206,9 +206,11 @@ impl Repairs {
     async fn mend(&mut self, observed: &Observed, difference: &Difference) -> Result<()> {
         let (cluster, container) = (&observed.cluster, &*difference.container);
         match &difference.repair {
-            Repair::Start | Repair::Restart | Repair::Reconnect(_) | Repair::LookAgain => {
-                containers::one(observed, difference).await
-            }
+            Repair::Start
+            | Repair::Restart
+            | Repair::Discard
+            | Repair::Reconnect(_)
+            | Repair::LookAgain => containers::one(observed, difference).await,
             Repair::Unpark => self.provision(async |_| replace::unpark(observed).await).await,
             Repair::Partition(batch) => cluster.shell(container).ip(batch).await,
             Repair::RestoreAddress => addresses::restore(observed, &[container]).await,

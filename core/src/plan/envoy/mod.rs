@@ -6,6 +6,8 @@ use std::net::SocketAddr;
 
 use serde_json::{Value, json};
 
+/// Where a proxy has its configuration.
+pub(crate) const DIRECTORY: &str = "/etc/rekind";
 pub(crate) const IMAGE: &str = "docker.io/envoyproxy/envoy:v1.36.2";
 
 /// The file of a proxy's backends.
@@ -13,7 +15,7 @@ pub(crate) const CLUSTERS: &str = "clusters.json";
 
 /// Where a proxy finds one of its files.
 pub(crate) fn path(file: &str) -> String {
-    format!("/etc/rekind/{file}")
+    format!("{DIRECTORY}/{file}")
 }
 
 /// A message of the given protobuf type.

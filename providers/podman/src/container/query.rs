@@ -105,6 +105,7 @@ pub(crate) async fn matching(api: &Api, filter: ContainerListFilter) -> Result<V
     let options = ContainerListOpts::builder().all(true).filter([filter]).build();
     let listed = Api::call(api.client.containers().list(&options)).await?;
     let containers = listed.into_iter().map(|it| Container {
+        volatile: None,
         name: it.names.into_iter().flatten().next().unwrap_or_default(),
         labels: it.labels.into_iter().flatten().collect(),
         state: state(&it.state.unwrap_or_default()),
@@ -128,7 +129,12 @@ impl Listed {
             Labels::Map(labels) => labels,
             Labels::List(labels) => labels.iter().map(pair).collect(),
         };
-        Some(Container { name: self.names.into_iter().next()?, labels, state: state(&self.state) })
+        Some(Container {
+            name: self.names.into_iter().next()?,
+            labels,
+            state: state(&self.state),
+            volatile: None,
+        })
     }
 }
 

@@ -1,0 +1,154 @@
+//! The connection to the outer cluster.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use ipnet::IpNet;
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::apimachinery::pkg::version::Info;
+use kube::api::{DeleteParams, ListParams, PostParams};
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use kube::{Api, Client, Config, Resource};
+use rekind_plugin_api::message::{EngineInfo, Location};
+use rekind_plugin_api::{Error, ErrorKind, Result};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tokio::sync::OnceCell;
+
+use crate::fault::{explain, unless_gone};
+use crate::settings::{CONTEXT, KUBECONFIG, Settings};
+
+/// A kind of object in the namespace.
+pub(crate) trait Object:
+    Resource<Scope = NamespaceResourceScope, DynamicType = ()>
+    + Clone
+    + Debug
+    + Serialize
+    + DeserializeOwned
+    + Send
+    + 'static
+{
+}
+
+impl<T> Object for T where
+    T: Resource<Scope = NamespaceResourceScope, DynamicType = ()>
+        + Clone
+        + Debug
+        + Serialize
+        + DeserializeOwned
+        + Send
+        + 'static
+{
+}
+
+pub(crate) struct Outer {
+    pub settings: Settings,
+    pub client: Client,
+    /// Held from choosing an address until its container exists.
+    pub address_lock: tokio::sync::Mutex<()>,
+    version: OnceCell<Info>,
+    notes: Mutex<Notes>,
+}
+
+/// What earlier calls have said or found, most of it of things that no object records yet.
+#[derive(Default)]
+pub(crate) struct Notes {
+    /// The ID of each image that was pulled or found.
+    pub images: BTreeMap<String, String>,
+    /// The subnets of each network that was ensured.
+    pub subnets: BTreeMap<String, Vec<IpNet>>,
+    /// The image of a system container that was admitted.
+    pub system_image: Option<String>,
+    /// Whether each container that was seen is a system container.
+    pub is_system: BTreeMap<String, bool>,
+}
+
+impl Outer {
+    pub(crate) async fn connect(settings: Settings) -> Result<Self> {
+        let files =
+            settings.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
+        let context = Some(settings.context.clone());
+        let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
+        let config = async { Config::from_custom_kubeconfig(files?, &options).await };
+        let mut config = config.await.map_err(|it| unusable(&settings.context, &it))?;
+        // A command or a connection may be silent for hours. rekind has time limits of its own.
+        (config.read_timeout, config.write_timeout) = (None, None);
+        Ok(Self {
+            client: Client::try_from(config).map_err(explain)?,
+            settings,
+            address_lock: Default::default(),
+            version: OnceCell::new(),
+            notes: Mutex::default(),
+        })
+    }
+
+    pub(crate) fn notes(&self) -> MutexGuard<'_, Notes> {
+        self.notes.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn place(&self) -> String {
+        format!("namespace {} of context {}", self.settings.namespace, self.settings.context)
+    }
+
+    pub(crate) async fn version(&self) -> Result<&Info> {
+        self.version.get_or_try_init(|| self.client.apiserver_version()).await.map_err(explain)
+    }
+
+    /// The machines are not asked about, since that takes rights beyond the namespace.
+    pub(crate) async fn info(&self) -> Result<EngineInfo> {
+        let version = self.version().await?;
+        Ok(EngineInfo {
+            version: version.git_version.clone(),
+            architecture: version.platform.rsplit('/').next().unwrap_or_default().into(),
+            location: Location::Cluster,
+            report: format!("{}\n{:#}\n", self.place(), json!(version)),
+            ..EngineInfo::default()
+        })
+    }
+
+    pub(crate) fn api<K: Object>(&self) -> Api<K> {
+        Api::namespaced(self.client.clone(), &self.settings.namespace)
+    }
+
+    pub(crate) async fn list<K: Object>(&self, selector: &str) -> Result<Vec<K>> {
+        Ok(self.api().list(&ListParams::default().labels(selector)).await.map_err(explain)?.items)
+    }
+
+    pub(crate) async fn create<K: Object>(&self, manifest: Value) -> Result<K> {
+        self.api().create(&PostParams::default(), &typed(manifest)?).await.map_err(explain)
+    }
+
+    /// What it owns goes too. It is no fault if it is gone already.
+    pub(crate) async fn delete<K: Object>(&self, name: &str, grace: Option<u32>) -> Result<()> {
+        let how = DeleteParams { grace_period_seconds: grace, ..DeleteParams::background() };
+        unless_gone(self.api::<K>().delete(name, &how).await).map(drop)
+    }
+}
+
+pub(crate) fn typed<K: Object>(manifest: Value) -> Result<K> {
+    serde_json::from_value(manifest).map_err(|it| Error::other("a malformed object").caused_by(&it))
+}
+
+fn unusable(context: &str, fault: &KubeconfigError) -> Error {
+    let (message, hint) = match fault {
+        KubeconfigError::LoadContext(_) => (
+            format!("the kubeconfig has no context {context:?}"),
+            format!("set {CONTEXT} to one that `kubectl config get-contexts` lists"),
+        ),
+        // The parser would quote the file, which has keys in it.
+        KubeconfigError::Parse(fault) => (
+            match fault.location() {
+                Some(place) => format!("the kubeconfig is malformed at line {}", place.line()),
+                None => "the kubeconfig is malformed".into(),
+            },
+            "see what `kubectl config view` says of it".into(),
+        ),
+        other => (
+            format!("context {context:?} cannot be used: {other}"),
+            format!("correct the kubeconfig, or name another in {KUBECONFIG}"),
+        ),
+    };
+    Error::new(ErrorKind::Unavailable, message).with_hint(hint)
+}
