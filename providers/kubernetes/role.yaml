@@ -16,7 +16,7 @@ rules:
 # A pod is created only in a dry run, which shows whether it would be admitted.
 - apiGroups: [""]
   resources: [pods]
-  verbs: [create, get, list, watch, delete]
+  verbs: [create, get, list, watch, deletecollection]
 # A WebSocket is authorized as `get`, and by newer releases as `create` too.
 - apiGroups: [""]
   resources: [pods/exec, pods/portforward]
@@ -30,7 +30,7 @@ rules:
   verbs: [create, patch]
 - apiGroups: [""]
   resources: [persistentvolumeclaims]
-  verbs: [list, watch, delete]
+  verbs: [list, watch, deletecollection]
 # They tell why a pod does not start, or would not.
 - apiGroups: [""]
   resources: [events, resourcequotas]

@@ -36,6 +36,7 @@ mod manual;
 mod members;
 mod packages;
 mod partitions;
+mod pods;
 mod providers;
 mod pull;
 mod recovery;

@@ -197,6 +197,12 @@ impl Engine {
         Ok(Some(sizes.await.context(format!("{} cannot measure its containers", self.name))?.bytes))
     }
 
+    /// The network that a cluster has to itself, if each has one. Commands on several machines would
+    /// hand out the same addresses on one that they shared.
+    pub(crate) fn own_network(&self, cluster: &str) -> Option<String> {
+        self.can(capability::OVERLAY).then(|| cluster.into())
+    }
+
     /// `subnet` counts only if the network has to be made.
     pub(crate) async fn ensure_network(
         &self,

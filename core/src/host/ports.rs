@@ -100,6 +100,11 @@ impl HostPorts {
                         address.port()
                     )))
             }
+            // An engine may have a helper with more rights. rekind's forwarder has none.
+            Err(io::ErrorKind::PermissionDenied) if self.location == Location::Cluster => {
+                Err(Error::new(format!("host port {} is privileged", address.port()))
+                    .with_hint("choose one from 1024 up"))
+            }
             Err(io::ErrorKind::AddrNotAvailable) => {
                 Err(Error::new(format!("this machine has no address {}", address.ip()))
                     .with_hint("leave the address out, for loopback"))
@@ -108,9 +113,9 @@ impl HostPorts {
         }
     }
 
-    /// Whether this user may not bind it on the engine's machine, as far as can be seen.
+    /// Whether this user may not bind it where ports are published, as far as can be seen.
     pub(crate) fn is_privileged(&self, address: SocketAddr) -> bool {
-        self.location == Location::Local
+        matches!(self.location, Location::Local | Location::Cluster)
             && TcpListener::bind(address)
                 .is_err_and(|it| it.kind() == io::ErrorKind::PermissionDenied)
     }

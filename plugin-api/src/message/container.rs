@@ -57,7 +57,8 @@ messages! {
 
     /// Containers that are about to be made together.
     pub struct Admit {
-        /// Their images may not have been pulled yet, and they have neither networks nor ports' numbers.
+        /// They have no addresses or host ports yet, and their images may not have been pulled.
+        /// One that exists is to be kept or replaced.
         pub containers: Vec<ContainerSpec>,
     }
 

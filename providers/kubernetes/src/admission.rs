@@ -16,6 +16,7 @@ use crate::fault::{GRANT_ROLE, explain};
 use crate::outer::{Outer, typed};
 use crate::pod::{Blueprint, owners};
 use crate::quota::Demand;
+use crate::record::Record;
 use crate::settings::STORAGE_CLASS;
 use crate::{container, names};
 
@@ -29,8 +30,11 @@ pub(crate) async fn admit(outer: &Outer, specs: &[ContainerSpec]) -> Result<()> 
         outer.notes().system_image = Some(spec.image.clone());
     }
     tokio::try_join!(check_version(outer), check_rights(outer), check_storage_class(outer))?;
+    // One that is to replace its namesake will have what that one holds of a quota.
+    let present = Record::list(outer, &names::everything()).await?;
+    let new = specs.iter().filter(|spec| present.iter().all(|(it, _)| it.name != spec.name));
     let mut demand = Demand::default();
-    for (pod, claim) in try_join_all(specs.iter().map(|spec| dry_run(outer, spec))).await? {
+    for (pod, claim) in try_join_all(new.map(|spec| dry_run(outer, spec))).await? {
         demand.add(&pod, claim.as_ref());
     }
     demand.check(&outer.list("").await?)
@@ -131,8 +135,7 @@ async fn dry_run(
     let tools = outer.notes().system_image.clone().unwrap_or(spec.image.clone());
     let blueprint = Blueprint { settings: &outer.settings, spec, record: &record, tools };
     let mut pod = blueprint.template();
-    // Not the name that it will have, which a pod that it is to replace may have now.
-    pod["metadata"]["name"] = names::object(&spec.name).into();
+    pod["metadata"]["name"] = names::pod(&spec.name).into();
     let dry = PostParams { dry_run: true, ..PostParams::default() };
     let admitted = outer.api().create(&dry, &typed(pod)?).await.map_err(explain)?;
     Ok((admitted, owners::claim(&blueprint).map(typed).transpose()?))

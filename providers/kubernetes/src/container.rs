@@ -52,7 +52,7 @@ pub(crate) async fn create(outer: &Outer, mut spec: ContainerSpec) -> Result<()>
         set["metadata"]["ownerReferences"] = json!([timer.owner_ref(&())]);
         let created = outer.create::<StatefulSet>(set).await;
         if created.is_err() {
-            outer.delete::<Job>(&timer.name_any(), None).await?;
+            outer.delete::<Job>(&timer.name_any()).await?;
         }
         return created.map(drop);
     }

@@ -39,7 +39,7 @@ pub(crate) async fn pull(outer: &Outer, name: &str) -> Result<()> {
         outer.create(owners::trial(&outer.settings, &instance, name, PULL_LIMIT)).await?;
     let awaited = Awaited { instance: &instance, owner: job.uid(), claim: None, limit: PULL_LIMIT };
     let pulled = awaited.until(outer, image_id).await;
-    let removed = outer.delete::<Job>(&job.name_any(), None).await;
+    let removed = outer.delete::<Job>(&job.name_any()).await;
     outer.notes().images.insert(name.into(), pulled?);
     removed
 }

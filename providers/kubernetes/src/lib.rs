@@ -3,6 +3,7 @@
 
 mod admission;
 mod container;
+mod epilogue;
 mod fault;
 mod image;
 mod names;

@@ -18,6 +18,7 @@ use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
 use crate::fault::{explain, unless_gone};
+use crate::names::INSTANCE;
 use crate::settings::{CONTEXT, KUBECONFIG, Settings};
 
 /// A kind of object in the namespace.
@@ -103,6 +104,8 @@ impl Outer {
             version: version.git_version.clone(),
             architecture: version.platform.rsplit('/').next().unwrap_or_default().into(),
             location: Location::Cluster,
+            // A pod refuses any other.
+            cgroup_version: Some(2),
             report: format!("{}\n{:#}\n", self.place(), json!(version)),
             ..EngineInfo::default()
         })
@@ -121,9 +124,15 @@ impl Outer {
     }
 
     /// What it owns goes too. It is no fault if it is gone already.
-    pub(crate) async fn delete<K: Object>(&self, name: &str, grace: Option<u32>) -> Result<()> {
-        let how = DeleteParams { grace_period_seconds: grace, ..DeleteParams::background() };
-        unless_gone(self.api::<K>().delete(name, &how).await).map(drop)
+    pub(crate) async fn delete<K: Object>(&self, name: &str) -> Result<()> {
+        unless_gone(self.api::<K>().delete(name, &DeleteParams::background()).await).map(drop)
+    }
+
+    /// Deletes a container's pod or claim by its label, since someone else's could have its name.
+    pub(crate) async fn delete_part<K: Object>(&self, instance: &str, grace: u32) -> Result<()> {
+        let how = DeleteParams::default().grace_period(grace);
+        let which = ListParams::default().labels(&format!("{INSTANCE}={instance}"));
+        self.api::<K>().delete_collection(&how, &which).await.map(drop).map_err(explain)
     }
 }
 

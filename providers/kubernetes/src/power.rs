@@ -37,7 +37,7 @@ pub(crate) async fn stop(outer: &Outer, stop: &Stop) -> Result<()> {
     // Before its StatefulSet does, since a grace period can only be shortened. With 0, the pod would
     // be forgotten while it still runs.
     let grace = stop.grace_seconds.max(1);
-    outer.delete::<Pod>(&names::pod(&stop.name), Some(grace)).await?;
+    outer.delete_part::<Pod>(&record.instance, grace).await?;
     patch(outer, &set, json!({ "spec": { "replicas": 0 } })).await?;
     let limit = Duration::from_secs(grace.into()) + REPORT_LIMIT;
     let last =
@@ -51,19 +51,19 @@ pub(crate) async fn stop(outer: &Outer, stop: &Stop) -> Result<()> {
 }
 
 pub(crate) async fn remove(outer: &Outer, name: &str) -> Result<()> {
-    let ((record, set), pod) = (Record::get(outer, name).await?, names::pod(name));
-    outer.delete::<StatefulSet>(&set.name_any(), None).await?;
-    outer.delete::<Pod>(&pod, Some(1)).await?;
+    let (record, set) = Record::get(outer, name).await?;
+    outer.delete::<StatefulSet>(&set.name_any()).await?;
+    outer.delete_part::<Pod>(&record.instance, 1).await?;
     for timer in set.owner_references().iter().filter(|it| it.kind == "Job") {
-        outer.delete::<Job>(&timer.name, None).await?;
+        outer.delete::<Job>(&timer.name).await?;
     }
     match timeout(REPORT_LIMIT, pod::await_end::<Pod>(outer, &record.instance)).await {
         Ok(ended) => drop(ended?),
         // Its machine is out of reach, and will end it if it ever comes back.
-        Err(_) => outer.delete::<Pod>(&pod, Some(0)).await?,
+        Err(_) => outer.delete_part::<Pod>(&record.instance, 0).await?,
     }
-    if let Some(claim) = record.claim() {
-        outer.delete::<PersistentVolumeClaim>(&claim, None).await?;
+    if record.storage_class.is_some() {
+        outer.delete_part::<PersistentVolumeClaim>(&record.instance, 0).await?;
         pod::await_end::<PersistentVolumeClaim>(outer, &record.instance).await?;
     }
     Ok(())

@@ -13,9 +13,11 @@ use kube::api::{AttachParams, Request};
 use rekind_plugin_api::message::{Exec, Exit, Forward};
 use rekind_plugin_api::{Call, Error, ErrorKind, Input, Output, Result};
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::sync::Notify;
 use tokio::time::timeout;
 use tokio_tungstenite::tungstenite::{self, Bytes, Message};
 
+use crate::epilogue::Epilogue;
 use crate::fault::explain;
 use crate::outer::Outer;
 use crate::record::Record;
@@ -43,18 +45,24 @@ pub(crate) async fn exec(outer: &Outer, exec: Exec, call: Call) -> Result<Exit> 
         None => Record::get(outer, name).await?.0.system,
     };
     let wrapper = IN_SYSTEM.into_iter().filter(|_| is_system).map(String::from);
+    let mut epilogue = call.input.as_ref().map(|_| Epilogue::new());
+    let command = wrapper.chain(epilogue.iter().flat_map(Epilogue::shell)).chain(exec.command);
     let params = AttachParams::default().container(pod::CONTAINER).stdin(call.input.is_some());
-    let request = pods(outer).exec(&names::pod(name), wrapper.chain(exec.command), &params);
+    let request = pods(outer).exec(&names::pod(name), command, &params);
     let connection = outer.client.connect(request.map_err(malformed)?).await;
     let (mut sink, mut source) = match connection {
         Ok(connection) => connection.into_stream().split(),
         Err(fault) => return Err(unreachable(outer, name, fault).await),
     };
 
+    let ended = Notify::new();
     let send = async {
         if let Some(input) = call.input {
-            send_all(input, INPUT, &mut sink).await?;
-            // If the command has ended, its status is still to come.
+            tokio::select! {
+                sent = send_all(input, INPUT, &mut sink) => sent?,
+                () = ended.notified() => {}
+            }
+            // If the connection has broken, the other half says so.
             let _ = sink.send(Message::binary(vec![CLOSE, INPUT])).await;
         }
         loop {
@@ -67,7 +75,14 @@ pub(crate) async fn exec(outer: &Outer, exec: Exec, call: Call) -> Result<Exit> 
         while let Some(message) = source.next().await {
             match payload(message)?.split_first() {
                 Some((&OUTPUT, bytes)) => pass_on(bytes, &mut output).await?,
-                Some((&ERRORS, bytes)) => pass_on(bytes, &mut errors).await?,
+                Some((&ERRORS, bytes)) => {
+                    let (own, is_end) =
+                        epilogue.as_mut().map_or((bytes.into(), false), |it| it.sift(bytes));
+                    pass_on(&own, &mut errors).await?;
+                    if is_end {
+                        ended.notify_one();
+                    }
+                }
                 Some((&STATUS, status @ [_, ..])) => return exit(status),
                 _ => {}
             }

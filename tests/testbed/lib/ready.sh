@@ -29,6 +29,7 @@ ready() {
   binaries=$(part kubernetes "$kubernetes")
   peer=$(part kind v0.33.0)
   share bin "$binaries/kubectl" "$peer/kind" "$here/guest/kind-here"
+  share libexec "$here/guest/outer-cluster" "$checkout/providers/kubernetes/role.yaml"
   gateway_bundles
   small_images
   node-image "$kubernetes"

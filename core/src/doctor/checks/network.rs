@@ -71,6 +71,9 @@ fn fixed_ports(case: &Case) -> Vec<(PortMapping, u16)> {
 }
 
 pub(super) fn low_ports(case: &Case) -> Option<Finding> {
+    if case.engine.location == Location::Cluster {
+        return Some(forwarded_low_ports(case));
+    }
     if !case.engine.rootless {
         return Some(Finding::ok("a rootful engine publishes any port"));
     }
@@ -89,6 +92,22 @@ pub(super) fn low_ports(case: &Case) -> Option<Finding> {
             .so("a rootless engine cannot publish it")
             .remedy(format!("use hostPort {}, or {sysctl}", port + 8000)),
     )
+}
+
+/// It is rekind that listens on them, with the user's rights.
+fn forwarded_low_ports(case: &Case) -> Finding {
+    let is_refused = |(mapping, port): &(PortMapping, u16)| {
+        HostPorts::new(Location::Cluster).is_privileged((mapping.listen_address, *port).into())
+    };
+    let Some((_, port)) = fixed_ports(case).into_iter().find(is_refused) else {
+        return Finding::ok("no privileged port is asked for");
+    };
+    Finding::fatal(format!("host port {port} is privileged"))
+        .so("rekind cannot listen on it, to forward it")
+        .remedy(format!(
+            "use hostPort {}, or run `sudo sysctl net.ipv4.ip_unprivileged_port_start={port}`",
+            u32::from(port) + 8000
+        ))
 }
 
 pub(super) fn busy_ports(case: &Case) -> Option<Finding> {
@@ -149,6 +168,10 @@ pub(super) fn reachability(case: &Case) -> Option<Finding> {
         Finding::warning("rekind runs in a container")
             .so(format!("if the engine is outside it, {consequence}"))
             .remedy("give the container the host's network, or attach it to the network kind and run `rekind export kubeconfig --internal`")
+    } else if case.engine.location == Location::Cluster {
+        Finding::ok("the API and TCP ports are forwarded from this machine")
+            .so("nodes' own addresses cannot be reached")
+            .remedy("publish a NodePort with `rekind create port`")
     } else if case.engine.rootless || case.engine.location != Location::Local {
         Finding::ok("the API and published ports are reachable")
             .so("nodes' own addresses are not, since their network is not this machine's")

@@ -8,7 +8,7 @@ use std::net::Ipv4Addr;
 use std::pin::pin;
 
 use futures_util::FutureExt;
-use rekind_plugin_api::message::{Location, Protocol, capability};
+use rekind_plugin_api::message::{Location, Protocol};
 use tracing::instrument;
 
 use super::claim::{Claim, CreateOptions};
@@ -104,17 +104,14 @@ async fn make(
 }
 
 fn network_name(engine: &Engine, config: &Config) -> String {
+    if let Some(own) = engine.own_network(config.name()) {
+        return own;
+    }
     // Scripts set only Docker's, whichever engine answers to `docker` on the machine that runs them.
     let variable_names = [&engine.name().to_uppercase(), "DOCKER"]
         .map(|it| format!("KIND_EXPERIMENTAL_{it}_NETWORK"));
-    // An overlay is not the network that such a script has made.
-    let heeded = if engine.can(capability::OVERLAY) { 1 } else { 2 };
-    let given = variable_names.iter().take(heeded).find_map(|name| Some((name, variable(name)?)));
+    let given = variable_names.iter().find_map(|name| Some((name, variable(name)?)));
     let Some((variable_name, name)) = given else {
-        // Commands on several machines would hand out the same addresses on one that they shared.
-        if engine.can(capability::OVERLAY) {
-            return config.name().into();
-        }
         let own = config.settings.subnet.map(addresses::subnet_network);
         return own.unwrap_or(addresses::DEFAULT_NETWORK.into());
     };

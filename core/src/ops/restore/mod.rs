@@ -99,7 +99,15 @@ fn ports_here() -> HostPorts {
 }
 
 async fn engine_of(providers: &Providers, snapshot: &Snapshot) -> Result<Engine> {
-    let (engine, wanted) = (providers.engine().await?, snapshot.provider());
+    let wanted = snapshot.provider();
+    if providers.is_withheld(wanted) {
+        return Err(Error::of(
+            ErrorKind::InvalidInput,
+            format!("the snapshot was made on {wanted}"),
+        )
+        .with_hint(format!("give --provider {wanted}")));
+    }
+    let engine = providers.engine().await?;
     match engine.name() {
         used if used == wanted => Ok(engine),
         _ if !providers.is_chosen() => providers.engine_named(wanted).await,
@@ -121,14 +129,11 @@ async fn restore(
     let (engine, manifest) = (provision.engine, &snapshot.manifest);
     let reporter = engine.reporter();
     reporter.step(Step::Other("Checking the snapshot".into()), transfer::verify(snapshot)).await?;
-    provision.begin(journal, &manifest.network);
+    let network = engine.own_network(config.name()).unwrap_or(manifest.network.clone());
+    provision.begin(journal, &network);
     Consent::from(&config.settings).save(config.name())?;
-    let needs = Needs {
-        network: manifest.network.clone(),
-        subnet: manifest.subnet,
-        registry: true,
-        checks: !options.skip_checks,
-    };
+    let needs =
+        Needs { network, subnet: manifest.subnet, registry: true, checks: !options.skip_checks };
     let prerequisites = Prerequisites::ensure(engine, config, needs).await?;
     check_same_images(manifest, &prerequisites.images)?;
     check_own_ports(config, prerequisites.info.location)?;

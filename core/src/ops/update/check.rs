@@ -29,6 +29,7 @@ pub(super) async fn all(
         match &change.aspect {
             Aspect::Container(name) => {
                 for node in wanted.nodes.iter().filter(|it| it.name == *name) {
+                    observed.cluster.engine().admit(&wanted.with_only(vec![node.clone()])).await?;
                     replace::check(observed, node, options.force).await?;
                 }
             }
