@@ -11,8 +11,8 @@ use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use super::Terminal;
 use super::timings::Timings;
 
-const HTTP_LIBRARIES: [&str; 6] =
-    ["bollard", "containers_api", "h2", "hyper", "podman_api", "reqwest"];
+const HTTP_LIBRARIES: [&str; 7] =
+    ["bollard", "containers_api", "h2", "hyper", "kube_", "podman_api", "reqwest"];
 
 impl Terminal {
     /// Shows tracing events as the verbosity asks, and if `timed` collects spans.

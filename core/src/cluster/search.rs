@@ -11,6 +11,7 @@ use crate::engine::plugin::{Poll, Providers, list};
 use crate::host::kubeconfig::Kubeconfigs;
 use crate::host::{Journal, last_provider};
 use crate::util::env::is_on_path;
+use crate::util::error::Context;
 use crate::{Error, ErrorKind, Result};
 
 /// Every cluster that is known of.
@@ -36,7 +37,7 @@ pub async fn all(providers: &Providers, kubeconfigs: Option<&Kubeconfigs>) -> Re
         let mentioned = mentioned(kubeconfigs);
         let mut missing: BTreeSet<_> = last_provider::clusters().chain(mentioned.clone()).collect();
         missing.retain(|name| clusters.iter().all(|cluster| cluster.name() != name));
-        missing.retain(|name| on_request(providers, name).is_none());
+        missing.retain(|name| check_may_follow(providers, name).is_ok());
         for name in missing {
             match trace(providers, &name, mentioned.contains(&name), &silent).await {
                 Ok(found) => clusters.extend(found),
@@ -98,12 +99,7 @@ async fn trace(
     has_entries: bool,
     silent: &[(&str, Error)],
 ) -> Result<Option<Cluster>> {
-    if let Some(provider) = on_request(providers, name) {
-        let message =
-            format!("cluster {name:?} was made on {provider}, which is asked only by name");
-        return Err(Error::of(ErrorKind::Unavailable, message)
-            .with_hint(format!("give --provider {provider}")));
-    }
+    check_may_follow(providers, name)?;
     let mut suspects = silent.to_vec();
     let provider = last_provider::provider(name);
     match &provider {
@@ -137,9 +133,12 @@ async fn trace(
             )))
 }
 
-/// The provider with which a cluster was made here, if that one must be named.
-fn on_request(providers: &Providers, cluster: &str) -> Option<String> {
-    last_provider::provider(cluster).filter(|it| providers.is_withheld(it))
+/// Fails if a cluster was made here with a provider that must be named.
+fn check_may_follow(providers: &Providers, cluster: &str) -> Result<()> {
+    let Some(provider) = last_provider::provider(cluster) else { return Ok(()) };
+    providers
+        .check_may_ask(&provider)
+        .context(format!("cluster {cluster:?} was made on {provider}"))
 }
 
 /// The clusters that have entries in the usual kubeconfig files, or in `others`.

@@ -100,6 +100,7 @@ pub(super) async fn settle(providers: &Providers, name: &str) -> Result<()> {
 
 /// The engine in use may be that provider under an alias.
 pub(super) async fn engine_of(providers: &Providers, provider: &str) -> Result<Engine> {
+    providers.check_may_ask(provider)?;
     match providers.engine().await {
         Ok(engine) if engine.name() == provider => Ok(engine),
         _ => providers.engine_named(provider).await,

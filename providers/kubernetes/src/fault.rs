@@ -1,5 +1,8 @@
 //! The outer cluster's refusals, each with its remedy.
 
+use std::iter::successors;
+
+use kube::client::AuthError;
 use rekind_plugin_api::{Error, ErrorKind, Result};
 
 use crate::settings::NAMESPACE;
@@ -10,15 +13,7 @@ pub(crate) const RAISE_QUOTA: &str =
     "ask for fewer or smaller nodes, delete a cluster, or have the quota raised";
 
 pub(crate) fn explain(fault: kube::Error) -> Error {
-    let kube::Error::Api(status) = fault else {
-        // Its sources repeat it.
-        let causes =
-            std::iter::successors(Some(&fault as &dyn std::error::Error), |it| it.source());
-        let cause = causes.last().map(ToString::to_string).unwrap_or_default();
-        let message = format!("the outer cluster cannot be asked: {cause}");
-        return Error::new(ErrorKind::Unavailable, message)
-            .with_hint("see whether `kubectl version` works with that context");
-    };
+    let kube::Error::Api(status) = fault else { return unanswered(&fault) };
     let kind = match status.code {
         401 | 403 => ErrorKind::PermissionDenied,
         404 if status.message.starts_with("namespaces ") => ErrorKind::Invalid,
@@ -28,6 +23,24 @@ pub(crate) fn explain(fault: kube::Error) -> Error {
         _ => ErrorKind::Other,
     };
     refusal(kind, &status.message)
+}
+
+fn unanswered(fault: &kube::Error) -> Error {
+    let chain = || successors(Some(fault as &(dyn std::error::Error + 'static)), |it| it.source());
+    // kube's own words for these quote the plugin's environment and its output, which has the token.
+    let cause = match chain().find_map(|it| it.downcast_ref::<AuthError>()) {
+        Some(AuthError::AuthExecRun { out, .. }) => {
+            format!("the context's credential plugin failed with {}", out.status)
+        }
+        Some(AuthError::AuthExecParse(_)) => {
+            "the context's credential plugin gave no credential".into()
+        }
+        Some(other) => other.to_string(),
+        // Each of the others repeats its source.
+        None => chain().last().map(ToString::to_string).unwrap_or_default(),
+    };
+    Error::new(ErrorKind::Unavailable, format!("the outer cluster cannot be asked: {cause}"))
+        .with_hint("see whether `kubectl version` works with that context")
 }
 
 /// For what the API server has said, to us or to a controller.

@@ -11,6 +11,7 @@ use kube::api::{DeleteParams, ListParams, PostParams};
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Api, Client, Config, Resource};
 use rekind_plugin_api::message::{EngineInfo, Location};
+use rekind_plugin_api::support::variable;
 use rekind_plugin_api::{Error, ErrorKind, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -68,8 +69,7 @@ pub(crate) struct Notes {
 
 impl Outer {
     pub(crate) async fn connect(settings: Settings) -> Result<Self> {
-        let files =
-            settings.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
+        let files = kubeconfig(settings.kubeconfig.as_deref(), variable("KUBECONFIG"));
         let context = Some(settings.context.clone());
         let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
         let config = async { Config::from_custom_kubeconfig(files?, &options).await };
@@ -140,6 +140,20 @@ pub(crate) fn typed<K: Object>(manifest: Value) -> Result<K> {
     serde_json::from_value(manifest).map_err(|it| Error::other("a malformed object").caused_by(&it))
 }
 
+/// Unlike kubectl, kube would fail on a file in `KUBECONFIG` that does not exist yet.
+fn kubeconfig(
+    own: Option<&str>,
+    list: Option<String>,
+) -> std::result::Result<Kubeconfig, KubeconfigError> {
+    match (own, list) {
+        (Some(path), _) => Kubeconfig::read_from(path),
+        (None, Some(list)) => std::env::split_paths(&list)
+            .filter(|path| path.exists())
+            .try_fold(Kubeconfig::default(), |all, path| all.merge(Kubeconfig::read_from(path)?)),
+        (None, None) => Kubeconfig::read(),
+    }
+}
+
 fn unusable(context: &str, fault: &KubeconfigError) -> Error {
     let (message, hint) = match fault {
         KubeconfigError::LoadContext(_) => (
@@ -160,4 +174,51 @@ fn unusable(context: &str, fault: &KubeconfigError) -> Error {
         ),
     };
     Error::new(ErrorKind::Unavailable, message).with_hint(hint)
+}
+
+#[cfg(test)]
+#[cfg(unix)]
+mod tests {
+    use tempfile::NamedTempFile;
+
+    use super::*;
+
+    fn file(user: &str) -> NamedTempFile {
+        let file = NamedTempFile::new().unwrap();
+        let text = format!(
+            "clusters: [{{name: a, cluster: {{server: 'https://127.0.0.1:1', insecure-skip-tls-verify: true}}}}]
+contexts: [{{name: a, context: {{cluster: a, user: a}}}}]
+users: [{{name: a, user: {user}}}]"
+        );
+        std::fs::write(&file, text).unwrap();
+        file
+    }
+
+    #[test]
+    fn a_listed_file_need_not_exist() {
+        let file = file("{}");
+        let list = format!("/absent/config::{}", file.path().display());
+        assert_eq!(kubeconfig(None, Some(list)).unwrap().contexts[0].name, "a");
+    }
+
+    #[tokio::test]
+    async fn no_error_quotes_a_credential() {
+        let plugin = |script| {
+            format!(
+                "{{exec: {{apiVersion: client.authentication.k8s.io/v1, command: sh, args: [-c, '{script}']}}}}"
+            )
+        };
+        for (user, cause) in [
+            ("{token: [hunter2".into(), "malformed at line 3"),
+            (plugin("echo hunter2; exit 3"), "failed with exit status: 3"),
+            (plugin("echo {status: hunter2"), "gave no credential"),
+        ] {
+            let file = file(&user);
+            let kubeconfig = Some(file.path().display().to_string());
+            let settings = Settings { context: "a".into(), kubeconfig, ..Settings::default() };
+            let error = async { Outer::connect(settings).await?.info().await }.await.unwrap_err();
+            let text = error.to_string();
+            assert!(text.contains(cause) && !text.contains("hunter2"), "{text}");
+        }
+    }
 }

@@ -196,10 +196,7 @@ impl Providers {
     async fn status(&self, name: &str) -> ProviderStatus {
         let plugin = self.plugin(name).ok();
         let answer = tokio::time::timeout(PATIENCE.after_other, async {
-            if self.is_withheld(name) {
-                return Err(Error::of(ErrorKind::Unavailable, "it is asked only by name")
-                    .with_hint(format!("give --provider {name}")));
-            }
+            self.check_may_ask(name)?;
             probe(&self.connect(name)?).await
         });
         ProviderStatus {
@@ -211,10 +208,14 @@ impl Providers {
         }
     }
 
-    /// Whether it must not be contacted, since the user has not named it.
-    pub(crate) fn is_withheld(&self, name: &str) -> bool {
-        self.asked_for() != Some(name)
-            && self.connect(name).is_ok_and(|it| it.can(capability::ON_REQUEST))
+    /// Fails for a provider that must be named, and is not.
+    pub(crate) fn check_may_ask(&self, name: &str) -> Result<()> {
+        let must_be_named = self.connect(name).is_ok_and(|it| it.can(capability::ON_REQUEST));
+        if !must_be_named || self.asked_for() == Some(name) {
+            return Ok(());
+        }
+        Err(Error::of(ErrorKind::Unavailable, format!("{name} is contacted only when it is named"))
+            .with_hint(format!("give --provider {name}")))
     }
 
     /// The name that the user gave, in whichever way.

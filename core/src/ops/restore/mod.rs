@@ -100,13 +100,9 @@ fn ports_here() -> HostPorts {
 
 async fn engine_of(providers: &Providers, snapshot: &Snapshot) -> Result<Engine> {
     let wanted = snapshot.provider();
-    if providers.is_withheld(wanted) {
-        return Err(Error::of(
-            ErrorKind::InvalidInput,
-            format!("the snapshot was made on {wanted}"),
-        )
-        .with_hint(format!("give --provider {wanted}")));
-    }
+    providers
+        .check_may_ask(wanted)
+        .map_err(|it| it.context(format!("the snapshot was made on {wanted}")))?;
     let engine = providers.engine().await?;
     match engine.name() {
         used if used == wanted => Ok(engine),
