@@ -27,6 +27,13 @@ fn nerdctl_conforms() {
     conforms(&dev, "nerdctl", "nerdctl");
 }
 
+/// They log whole requests, with any credentials in them.
+#[test]
+fn a_library_is_heard_without_its_http_client() {
+    let log = Shell::sandbox("dev").output("rekind get clusters --provider podman -v 3").success();
+    assert!(log.stderr.contains("DEBUG: rekind_podman") && !log.stderr.contains("hyper"), "{log}");
+}
+
 #[test]
 fn the_rust_example_conforms() {
     // The workspace's versions and intermediate files spare a download and most of the build.

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use rekind_core::Reporter;
+use rekind_core::engine::plugin::LOG_TARGET;
 use tracing::field::Field;
 use tracing::{Event, Level, Metadata, Subscriber};
 use tracing_subscriber::filter::{FilterFn, filter_fn};
@@ -57,7 +58,7 @@ impl<S: Subscriber> Layer<S> for Log {
         event.record(&mut |field: &Field, value: &dyn fmt::Debug| match field.name() {
             "message" => text += &format!(" {value:?}"),
             // A provider library's events come through core, with their target in this field.
-            "from" if origin == "core::plugin::log" => {
+            "from" if event.metadata().target() == LOG_TARGET => {
                 origin = format!("{value:?}").trim_matches('"').into()
             }
             name => text += &format!(" {name}={value:?}"),

@@ -12,6 +12,9 @@ use tracing::level_filters::LevelFilter;
 
 use super::running::{MAX_MESSAGE_BYTES, span};
 
+/// The target of the `tracing` events that providers log. Each has its own in the field `from`.
+pub const LOG_TARGET: &str = module_path!();
+
 /// What providers are offered. It has the log level that was in force when the first was loaded.
 pub(super) fn host() -> &'static abi::Host {
     static HOST: LazyLock<abi::Host> = LazyLock::new(|| {

@@ -17,6 +17,7 @@ mod table;
 #[cfg(target_os = "linux")]
 mod tests;
 
+pub use log::LOG_TARGET;
 pub(crate) use providers::{Poll, list};
 pub use providers::{ProviderStatus, Providers};
 pub use table::Origin;
