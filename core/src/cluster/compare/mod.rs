@@ -91,8 +91,9 @@ pub(crate) enum Repair {
     ForwardPort(PortForward, String),
     CreateRegistry,
     Change(Box<Change>),
-    /// Its container, if it has one, has served its purpose.
     EndUpdate,
+    /// It is the container that an upgrade has copied Kubernetes from.
+    RemoveRelease,
     /// Nothing that rekind may do by itself. The hint says what the user can.
     Manual(ErrorKind, String),
 }

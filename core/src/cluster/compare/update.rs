@@ -28,6 +28,6 @@ pub(super) fn compare(observed: &Observed, found: &mut Differences) {
     }
     for source in observed.helpers.iter().filter(|it| it.container.kind() == release::PURPOSE) {
         let name = source.container.name();
-        add(name, format!("{name} is left of an upgrade"), Repair::EndUpdate);
+        add(name, format!("{name} is left of an upgrade"), Repair::RemoveRelease);
     }
 }

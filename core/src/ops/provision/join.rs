@@ -125,6 +125,17 @@ pub(crate) async fn add_registries(
     registries::start(provision, config, &prerequisites).await
 }
 
+/// As [`add_registries`], without the caches.
+pub(crate) async fn add_own_registry(
+    provision: &Provision<'_>,
+    cluster: &Cluster,
+    config: &Config,
+) -> Result<()> {
+    let mut alone = config.clone();
+    alone.settings.registry_caches.clear();
+    add_registries(provision, cluster, &alone).await
+}
+
 async fn join(
     observed: &Observed,
     whole: &Config,

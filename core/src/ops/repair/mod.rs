@@ -165,7 +165,11 @@ impl Repairs {
     fn announce(&self, difference: &Difference) {
         let is_routine = matches!(
             difference.repair,
-            Repair::Start | Repair::LookAgain | Repair::AwaitEtcd | Repair::EndUpdate
+            Repair::Start
+                | Repair::LookAgain
+                | Repair::AwaitEtcd
+                | Repair::EndUpdate
+                | Repair::RemoveRelease
         );
         if let Repair::Change(change) = &difference.repair {
             self.cluster.reporter().note(format!(" • {}", change.description));
@@ -246,19 +250,16 @@ impl Repairs {
                 Ok(())
             }
             Repair::CreateRegistry => {
-                let mut config = observed.desired()?;
-                config.settings.registry_caches.clear();
-                self.provision(async |it| join::add_registries(it, cluster, &config).await).await
+                let config = observed.desired()?;
+                self.provision(async |it| join::add_own_registry(it, cluster, &config).await).await
             }
             Repair::Change(change) => {
                 // What follows from it is no news.
                 self.expected = true;
                 self.provision(async |it| changes::make(it, observed, change).await).await
             }
-            Repair::EndUpdate if container.is_empty() => {
-                PendingUpdate::default().save(cluster.name())
-            }
-            Repair::EndUpdate => cluster.engine().remove(container).await,
+            Repair::EndUpdate => PendingUpdate::default().save(cluster.name()),
+            Repair::RemoveRelease => cluster.engine().remove(container).await,
             Repair::Manual(..) => difference.refusal().map_or(Ok(()), Err),
         }
     }

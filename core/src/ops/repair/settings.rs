@@ -116,9 +116,7 @@ async fn replace_registry(
     let own = cluster.helpers().await?.into_iter().find(|it| it.purpose() == registry::PURPOSE);
     if own.as_ref().map(|it| it.label(labels::REGISTRY_PORT)) != port.as_deref() {
         cluster.engine().remove_all(&Vec::from_iter(own.map(|it| it.name().into()))).await?;
-        let mut alone = after.clone();
-        alone.settings.registry_caches.clear();
-        join::add_registries(provision, cluster, &alone).await?;
+        join::add_own_registry(provision, cluster, after).await?;
     }
     let config_maps = observed.api()?.client.within::<ConfigMap>("kube-public");
     unless_overtaken(config_maps.delete(registry::ADVERTISEMENT, &DeleteParams::default()).await)?;
