@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use rekind_tests::{Change, Cluster, NODE_IMAGE, Shell};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::checks::{
     PAGE, all_ready, dev_on, fetch_in_pod, flags_of, patch, pods_talk, try_create,
@@ -31,18 +31,8 @@ impl Farm {
                 {NODE_IMAGE} {NODE_IMAGE} docker.io/envoyproxy/envoy:v1.36.2
             cp {directory}/admin $KUBECONFIG"
         ));
-        // All machines mount them, so a pod can take one along.
-        outer.apply(&json!({ "apiVersion": "v1", "kind": "List", "items": Vec::from_iter((0..10).map(|number| json!({
-            "apiVersion": "v1",
-            "kind": "PersistentVolume",
-            "metadata": { "name": format!("disk-{number}") },
-            "spec": {
-                "storageClassName": "shared",
-                "capacity": { "storage": "20Gi" },
-                "accessModes": ["ReadWriteOnce"],
-                "hostPath": { "path": format!("/disks/{number}"), "type": "DirectoryOrCreate" },
-            },
-        }))) }).to_string());
+        let disks = json!({ "apiVersion": "v1", "kind": "List", "items": Vec::from_iter((0..10).map(disk)) });
+        outer.apply(&disks.to_string());
         let user = Shell::sandbox("dev")
             .env("REKIND_PROVIDER", "kubernetes")
             .env("REKIND_KUBERNETES_KUBECONFIG", &format!("{directory}/user"))
@@ -67,6 +57,21 @@ impl Farm {
     }
 }
 
+/// All machines mount its directory, so a pod can take it along.
+fn disk(number: usize) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "PersistentVolume",
+        "metadata": { "name": format!("disk-{number}") },
+        "spec": {
+            "storageClassName": "shared",
+            "capacity": { "storage": "20Gi" },
+            "accessModes": ["ReadWriteOnce"],
+            "hostPath": { "path": format!("/disks/{number}"), "type": "DirectoryOrCreate" },
+        },
+    })
+}
+
 #[test]
 fn clusters_span_machines_and_outlast_their_pods() {
     let farm = Farm::new();
@@ -77,9 +82,10 @@ fn clusters_span_machines_and_outlast_their_pods() {
     pods_talk(&kept, "worker", "worker2");
     assert_eq!(farm.outer.kubectl("get services -o jsonpath={.items[*].spec.clusterIP}"), "None");
 
-    // A second one has the same subnets, and no storage class.
-    let brief = farm.user.cluster("brief").create("--workers 1 --wait 3m");
+    // A second one has the same pod and Service subnets, and no storage class.
+    let brief = farm.user.cluster("brief").create("--workers 1 --subnet 10.77.0.0/24 --wait 3m");
     pods_talk(&brief, "worker", "control-plane");
+    assert!(brief.kubectl("get nodes -o wide").contains(" 10.77.0."));
     assert_eq!(farm.user.run("rekind get clusters"), "brief\nkept");
     brief.shell().output("rekind stop cluster").failure().says(STORAGE_CLASS);
 
@@ -95,7 +101,12 @@ fn clusters_span_machines_and_outlast_their_pods() {
     );
     kept.shell().eventually("rekind doctor --name kept");
 
-    // The other comes back empty.
+    // A container that crashes finds its pod's links and rules still there.
+    let crash = "crictl stop -t 0 $(crictl ps -q --label io.kubernetes.pod.name=kept-worker2-0)";
+    farm.outer.shell().run(format!("podman exec {} sh -c '{crash}'", machines[2]));
+    assert_eq!(fetch_in_pod(&kept, "web.default"), PAGE);
+
+    // The other worker comes back empty.
     brief.shell().output("rekind start cluster --wait 3m").success().says("without its files");
     assert_eq!(fetch_in_pod(&brief, "web.default"), PAGE);
 

@@ -90,6 +90,27 @@ fn rootful(provider: &str) {
     assert!(matches!(words[..], ["0", outside, "65536", MEMORY_LIMIT] if outside != "0"), "{line}");
 }
 
+/// As on most outer clusters, and unlike in the sandbox, the pod has real root and cgroup controllers.
+#[test]
+#[ignore = "takes a quarter of an hour"]
+fn a_node_that_is_a_pod_has_its_limits() {
+    let outer = one_node(&engine("root", "podman"), &[]);
+    outer.shell().run(format!("rekind load image {}; kubectl create namespace farm", node_image()));
+    let user = engine("root", "kubernetes")
+        .env("REKIND_KUBERNETES_KUBECONFIG", &outer.shell().run("echo $KUBECONFIG"))
+        .env("REKIND_KUBERNETES_CONTEXT", "kind-vm")
+        .env("REKIND_KUBERNETES_NAMESPACE", "farm");
+    let inner = user.cluster("inner").create(&format!("--image {} --memory 2Gi", node_image()));
+    let of_node =
+        outer.kubectl("-n farm exec inner-control-plane-0 -- cat /sys/fs/cgroup/memory.max");
+    assert_eq!(of_node, "2147483648");
+    assert_eq!(
+        inner.shell().eventually("kubectl get nodes -o jsonpath={..allocatable.memory}"),
+        "2Gi"
+    );
+    assert_eq!(line_from_pod(&inner, true, "cat /sys/fs/cgroup/memory.max"), MEMORY_LIMIT);
+}
+
 /// A pod on the worker keeps its limit, and the worker its data, through a restart and a snapshot.
 #[track_caller]
 fn two_nodes(shell: &Shell) {
