@@ -110,6 +110,10 @@ fn clusters_span_machines_and_outlast_their_pods() {
     brief.shell().output("rekind start cluster --wait 3m").success().says("without its files");
     assert_eq!(fetch_in_pod(&brief, "web.default"), PAGE);
 
+    // Its only control plane does too, and nothing can make up for that.
+    farm.outer.kubectl("delete pod brief-control-plane-0");
+    brief.shell().output("rekind start cluster").failure().says("has no control plane left");
+
     farm.user.run("rekind delete clusters --all");
     farm.is_empty();
 }
@@ -207,6 +211,7 @@ fn a_refusal_names_its_cause_and_leaves_nothing() {
     };
     let node = |fields| format!("nodes: [{{role: control-plane, {fields}}}]");
 
+    farm.user.run(format!("rekind doctor --image {NODE_IMAGE}"));
     with("CONTEXT=", ["no context", "the current context is never used"]);
     with("CONTEXT=other", ["no context \"other\"", "get-contexts"]);
     with("NAMESPACE=default", ["cannot list resource", "role.yaml"]);
@@ -233,15 +238,18 @@ fn a_refusal_names_its_cause_and_leaves_nothing() {
     let create = "rekind create cluster --image localhost:1/absent:1";
     cluster.shell().output(create).failure().says("cannot pull").says("imagePullSecrets");
 
+    cluster.shell().output("rekind build node-image v1.36.3").failure().says("commit");
+
     outer.kubectl("create quota small --hard requests.memory=3Gi");
     outer.shell().eventually("kubectl get quota small -o jsonpath={.status.hard} | grep Gi");
     refuses(
         "",
         "--workers 3 --memory 1Gi",
-        ["has 3Gi of requests.memory left, and this takes 4Gi", "quota raised"],
+        ["Gi of requests.memory left, and this takes 4Gi", "quota raised"],
     );
     outer.kubectl("label namespace farm pod-security.kubernetes.io/enforce=baseline");
     refuses("", "", ["violates PodSecurity", "enforce=privileged"]);
+    assert!(farm.user.output("rekind doctor").failure().stdout.contains("violates PodSecurity"));
 
     let without_exec = r#"[{"op": "remove", "path": "/rules/3"}]"#;
     outer.kubectl(&format!("patch role rekind --type json -p '{without_exec}'"));

@@ -30,14 +30,13 @@ pub async fn examine(providers: &Providers, config: &Config) -> Vec<Finding> {
     let image = config.nodes.first().map_or("", |node| &node.image);
     let inside = async {
         engine.admit(config).await?;
-        // There is no other way to learn whether its machines can pull it.
-        if engine.can(capability::PULL_ONLY) {
-            return Machine::around_new_node(&engine, &engine.ensure_image(image).await?.0)
-                .await
-                .map(Some);
-        }
-        match engine.image(image).await? {
-            Some(_) => Machine::around_new_node(&engine, image).await.map(Some),
+        let present = match engine.can(capability::PULL_ONLY) {
+            // There is no other way to learn whether its machines can pull it.
+            true => Some(engine.ensure_image(image).await?.0),
+            false => engine.image(image).await?.map(|_| image.to_owned()),
+        };
+        match present {
+            Some(image) => Machine::around_new_node(&engine, &image).await.map(Some),
             None => Ok(None),
         }
     };

@@ -49,15 +49,12 @@ impl Engine {
             return Err(self.unsupported(&format!("lacks the capability {lacking:?}")));
         }
         let has_udp = settings.ports.iter().any(|it| it.protocol != Protocol::Tcp);
+        let has_caches = !settings.registry_caches.is_empty();
         let conflicts = [
             (capability::PULL_ONLY, settings.engine_images, "has no images for --engine-images"),
             (capability::FORWARD, has_udp, "forwards only TCP ports"),
             (capability::OVERLAY, settings.registry_port.is_some(), "cannot run a --registry"),
-            (
-                capability::OVERLAY,
-                !settings.registry_caches.is_empty(),
-                "cannot run a --registry-cache",
-            ),
+            (capability::OVERLAY, has_caches, "cannot run a --registry-cache"),
         ];
         if let Some((.., why)) = conflicts.iter().find(|(name, asked, _)| *asked && self.can(name))
         {
@@ -68,13 +65,10 @@ impl Engine {
 
     /// Its proxies come and go by themselves, and nothing would forward their ports.
     pub(crate) fn admit_cloud_provider(&self) -> Result<()> {
-        match self.can(capability::FORWARD) {
-            true => {
-                Err(self
-                    .unsupported("cannot publish load balancers, so there is no --cloud-provider"))
-            }
-            false => Ok(()),
+        if self.can(capability::FORWARD) {
+            return Err(self.unsupported("cannot publish proxies, so there is no --cloud-provider"));
         }
+        Ok(())
     }
 
     fn unsupported(&self, why: &str) -> Error {

@@ -113,12 +113,11 @@ async fn check(own: &Observed, all: &[Observed]) -> Result<()> {
         if there != here {
             let message =
                 format!("cluster {name:?} is on {here}, and {:?} on {there}", other.cluster.name());
-            return Err(Error::of(ErrorKind::Unsupported, message).with_hint(
-                match own.cluster.engine().own_network(name) {
-                    Some(_) => "use another provider: on this one, no two clusters share a network",
-                    None => "make them with the same --provider and the same --subnet",
-                },
-            ));
+            let hint = match own.cluster.engine().own_network(name) {
+                Some(_) => "use another provider: on this one, no two clusters share a network",
+                None => "make them with the same --provider and the same --subnet",
+            };
+            return Err(Error::of(ErrorKind::Unsupported, message).with_hint(hint));
         }
     }
     let mut subnets = Vec::new();
