@@ -238,7 +238,7 @@ fn a_refusal_names_its_cause_and_leaves_nothing() {
     let create = "rekind create cluster --image localhost:1/absent:1";
     cluster.shell().output(create).failure().says("cannot pull").says("imagePullSecrets");
 
-    cluster.shell().output("rekind build node-image v1.36.3").failure().says("commit");
+    cluster.shell().output("rekind build node-image v1.36.3").failure().says("cannot make images");
 
     outer.kubectl("create quota small --hard requests.memory=3Gi");
     outer.shell().eventually("kubectl get quota small -o jsonpath={.status.hard} | grep Gi");

@@ -30,8 +30,11 @@ fn nerdctl_conforms() {
 /// They log whole requests, with any credentials in them.
 #[test]
 fn a_library_is_heard_without_its_http_client() {
-    let log = Shell::sandbox("dev").output("rekind get clusters --provider podman -v 3").success();
-    assert!(log.stderr.contains("DEBUG: rekind_podman") && !log.stderr.contains("hyper"), "{log}");
+    let log = Shell::sandbox("dev").output("rekind get providers -v 3").success();
+    assert!(
+        log.stderr.contains("DEBUG: rekind_plugin_api") && !log.stderr.contains("hyper"),
+        "{log}"
+    );
 }
 
 #[test]
