@@ -155,7 +155,14 @@ impl Images<'_> {
         let own = Writer::wait(store).await?;
         match (stored(), self) {
             (Some(loan), _) => Ok(loan),
-            (None, Self::Preloaded) => writer.insert(own).template(store, node_image, id).await,
+            (None, Self::Preloaded) => {
+                let made = writer.insert(own).template(store, node_image, id).await;
+                // It may have filled the disk that the nodes are about to boot on.
+                if let Some(failed) = writer.take_if(|_| made.is_err()) {
+                    failed.finish(store).await.unwrap_or_else(|error| tracing::debug!("{error}"));
+                }
+                made
+            }
             (None, Self::Saved(snapshot)) => {
                 let archive = File::open(snapshot.archive(LOADED_IMAGES))?;
                 unpack_saved(store, writer.insert(own), node_image, archive).await
